@@ -1,0 +1,150 @@
+"""Everything that coagent raises. Each error carries the ids involved and says what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from coagent.documents import Fact
+    from coagent.records import Record
+
+
+class CoagentError(Exception):
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments than the message, which would break a trip between processes.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class InvalidValue(CoagentError, ValueError):
+    """A value or argument cannot be stored or read as asked."""
+
+
+class LimitExceeded(CoagentError):
+    """Input is past one of the stated limits."""
+
+
+class InvalidState(CoagentError):
+    """The call makes no sense for the object as it is now."""
+
+
+class NotFound(CoagentError, LookupError):
+    def __init__(self, kind: str, name: str | int) -> None:
+        super().__init__(f"There is no {kind} {name!r}. Check the name and the workspace.")
+        self.kind, self.name = kind, name
+
+
+class Unavailable(CoagentError):
+    """The log is out of reach or refuses us. Nothing was written."""
+
+
+class StoreFull(Unavailable):
+    """The disk or stream has no room. Nothing was written."""
+
+
+class Indeterminate(CoagentError):
+    """No answer came in time. The write may have happened, or may still happen."""
+
+
+class WaitTimeout(CoagentError, TimeoutError):
+    """What the caller waited for did not happen in time."""
+
+
+class HistoryChanged(CoagentError):
+    """The log was replaced, rolled back or repaired under this connection."""
+
+
+class UpgradeRequired(CoagentError):
+    """Newer code wrote this workspace or value."""
+
+
+class Damaged(CoagentError):
+    """An entry or blob fails its checksum, or cannot be applied."""
+
+    def __init__(self, problem: str, *, position: int | None = None, blob: str | None = None) -> None:
+        what = f"The log entry at position {position}" if blob is None else f"Blob {blob}"
+        super().__init__(f"{what} {problem}. Restore a copy, or run `coagent repair`.")
+        self.position, self.blob = position, blob
+
+
+class EventsMissed(CoagentError):
+    def __init__(self, cursor: int) -> None:
+        super().__init__(
+            f"The log no longer holds the changes after cursor {cursor}. "
+            "Take ws.cursor, read the current state, and watch from that cursor."
+        )
+        self.cursor = cursor
+
+
+class Conflicted(CoagentError):
+    def __init__(self, case: str, field: str, values: Sequence[Fact]) -> None:
+        authors = ", ".join(repr(fact.author) for fact in values)
+        super().__init__(
+            f"{field!r} in {case!r} has {len(values)} values, from {authors}. "
+            "Read them with values(), then set() or resolve() the right one."
+        )
+        self.case, self.field, self.values = case, field, list(values)
+
+
+class StaleRead(CoagentError):
+    def __init__(self, case: str, text: str) -> None:
+        super().__init__(
+            f"Another writer changed text {text!r} in {case!r} since this handle read it, "
+            "so positions may have moved. Read it again, or use append() or replace()."
+        )
+        self.case, self.text = case, text
+
+
+class VersionConflict(CoagentError):
+    def __init__(self, key: str, current: Record | None) -> None:
+        now = "does not exist" if current is None else f"is at version {current.version}"
+        super().__init__(
+            f"Record {key!r} {now}, which is not what this write expected. "
+            "Read it again and pass its version, or use records.update()."
+        )
+        self.key, self.current = key, current
+
+
+class BudgetExceeded(CoagentError):
+    def __init__(self, key: str, total: Any, amount: Any, maximum: Any) -> None:
+        super().__init__(
+            f"Adding {amount} to {key!r} ({total}) would pass the maximum of {maximum}. Nothing was added."
+        )
+        self.key, self.total, self.amount, self.maximum = key, total, amount, maximum
+
+
+class LeaseHeld(CoagentError):
+    def __init__(self, name: str, holder: str, expires: datetime) -> None:
+        super().__init__(
+            f"{name!r} is held by {holder!r} until {expires:%Y-%m-%d %H:%M:%S %Z}, or longer if renewed. "
+            "Wait for it, or do other work."
+        )
+        self.name, self.holder, self.expires = name, holder, expires
+
+
+class LeaseLost(CoagentError):
+    def __init__(self, token: int) -> None:
+        super().__init__(
+            f"The lease or claim with token {token} has ended, and another agent may hold it now. "
+            "Stop this work, or acquire it again and read the state anew."
+        )
+        self.token = token
+
+
+class DependencyCycle(CoagentError):
+    def __init__(self, cycle: Sequence[str]) -> None:
+        path = " -> ".join(map(repr, cycle))
+        super().__init__(f"Each of these would wait for the next, for ever: {path}. Drop one of the waits.")
+        self.cycle = list(cycle)
+
+
+class TaskFailed(CoagentError):
+    def __init__(self, id: str, status: str, error: str | None) -> None:
+        what = "was cancelled" if status == "cancelled" else "failed"
+        super().__init__(f"Task {id!r} {what}{f': {error}' if error else ''}. board.retry() runs it again.")
+        self.id, self.status, self.error = id, status, error
+
+
+class Suspended(BaseException):
+    """The claim was given up for a long wait. Let it pass: a worker enters the handler again later."""
