@@ -1,0 +1,80 @@
+"""Fixtures for the whole suite. NATS tests run on a real server, and never skip."""
+
+import os
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def private_environment(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("COAGENT_OUTBOX", str(tmp_path_factory.getbasetemp() / "outboxes" / uuid.uuid4().hex))
+    monkeypatch.delenv("COAGENT_URL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def nats_binary():
+    """Ask for this before starting a `LocalServer` or `LocalCluster` of your own."""
+    if not os.environ.get("COAGENT_NATS_SERVER"):
+        found = subprocess.run([ROOT / "scripts/find_nats_server.sh"], capture_output=True, text=True)
+        if found.returncode:
+            pytest.fail(found.stderr, pytrace=False)
+        os.environ["COAGENT_NATS_SERVER"] = found.stdout.strip()
+    return os.environ["COAGENT_NATS_SERVER"]
+
+
+@pytest.fixture(scope="session")
+def nats_server(nats_binary, tmp_path_factory):
+    """One server for all tests, so never stop it, and keep to your own `workspace`."""
+    from coagent_transports.local import LocalServer
+
+    with LocalServer(tmp_path_factory.mktemp("nats")) as server:
+        yield server
+
+
+@pytest.fixture
+def workspace():
+    return f"test-{uuid.uuid4().hex}"
+
+
+def fresh_url(request):
+    if request.param == "nats":
+        return request.getfixturevalue("nats_server").url
+    if request.param == "sqlite":
+        return str(request.getfixturevalue("tmp_path") / "state.db")
+    return f"memory://{uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["memory", "sqlite", "nats"])
+def url(request):
+    """A store in which `workspace` is empty."""
+    return fresh_url(request)
+
+
+@pytest.fixture(params=["sqlite", "nats"])
+def shared_url(request):
+    """A store in which `workspace` is empty, and which other processes can open."""
+    return fresh_url(request)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    path = ROOT.parent / "shared" / "data"
+    if not path.is_dir():
+        pytest.skip("the data sets in ../shared/data are absent")
+    return path

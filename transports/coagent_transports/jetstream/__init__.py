@@ -1,0 +1,1 @@
+"""Workspaces on NATS JetStream: one stream for the log, and one for the blobs."""

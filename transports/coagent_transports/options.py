@@ -1,0 +1,39 @@
+"""What a NATS connection takes besides its URL."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from .protocol import BadAddress
+
+if TYPE_CHECKING:
+    import ssl
+
+
+@dataclass(frozen=True, kw_only=True)
+class NatsOptions:
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    credentials: str | PathLike[str] | None = field(default=None, repr=False)  # a .creds file
+    tls: ssl.SSLContext | None = None
+    tls_ca: str | PathLike[str] | None = None
+    tls_cert: str | PathLike[str] | None = None
+    tls_key: str | PathLike[str] | None = field(default=None, repr=False)
+    replicas: int | None = None  # of a new workspace; left out, three on a cluster
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(text, str | None) for text in (self.user, self.password, self.token)):
+            raise BadAddress("user, password and token must be text")
+        if (self.user is None) != (self.password is None):
+            raise BadAddress("user and password must be given together")
+        if self.password is not None and self.token is not None:
+            raise BadAddress("give either a user and password, or a token")
+        if self.tls is not None and (self.tls_ca or self.tls_cert or self.tls_key):
+            raise BadAddress("give either tls, or the files tls_ca, tls_cert and tls_key")
+        if self.tls_key and not self.tls_cert:
+            raise BadAddress("tls_key needs tls_cert")
+        if self.replicas is not None and (type(self.replicas) is not int or not 1 <= self.replicas <= 5):
+            raise BadAddress("replicas must be a whole number from 1 to 5")

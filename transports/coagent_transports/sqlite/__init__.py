@@ -1,0 +1,1 @@
+"""Workspaces in a SQLite file, shared by the processes of one machine."""
