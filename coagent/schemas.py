@@ -87,9 +87,10 @@ def pydantic_plain(value: Any) -> Any:
     if hasattr(value, "get_secret_value") or isinstance(value, abc.Iterator):
         return None  # Pydantic would give asterisks for the one, and use up the other
     try:
-        return sys.modules["pydantic_core"].to_jsonable_python(value)
-    except ValueError:
+        converted = sys.modules["pydantic_core"].to_jsonable_python(value)
+    except (ValueError, TypeError):
         return None
+    return None if type(converted) is type(value) else converted
 
 
 def build(value: Any, hint: Any) -> Any:
@@ -206,7 +207,7 @@ def _union(value: Any, hint: Any, where: str, lax: bool) -> Any:
     models = [fit for fit in fits if is_model(type(fit))]
     if len(models) > 1 and type(value) is dict:
         models = [
-            model for model in models if _hints(type(model)).keys() == value.keys() - {VERSION_KEY}
+            model for model in models if _hints(model.__class__).keys() == value.keys() - {VERSION_KEY}
         ] or models
     if len(models) > 1:
         raise InvalidValue(f"{where} fits several types of {hint}. Give each a Literal field of its own.")

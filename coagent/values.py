@@ -92,9 +92,11 @@ class _Writer:
         self.out = bytearray()
         self.room = limits.VALUE_BYTES
         self.in_pydantic = self.in_key = False
+        self.converted_key = False  # some key or member is stored as another type
+        self.borrowed = False  # the current model has a part in Pydantic's JSON form
         self.open: set[int] = set()
         # Shared references are copied, not walked again, so a "billion laughs" meets the limit at once.
-        self.written: dict[int, tuple[Any, int, bytearray, int, int]] = {}
+        self.written: dict[tuple[int, bool, bool], tuple[Any, int, bytearray, int, int]] = {}
 
     def whole(self, value: Any) -> bytes:
         try:
@@ -132,18 +134,22 @@ class _Writer:
             self.need(len(extension[1]))
             self.out += _pack(Ext(int(extension[0]), extension[1]))
         elif isinstance(value, Enum):
+            self.converted_key |= self.in_key
             self.write(value.value, depth)
         elif schemas.is_model(kind):
             self.nested(value, depth)
         elif self.in_pydantic and (plain := schemas.pydantic_plain(value)) is not None:
+            self.converted_key |= self.in_key
+            self.borrowed = True
             self.write(plain, depth)
         else:
             raise _Refusal(f"{kind.__qualname__} is not a type that can be stored. {_remedy(value)}")
 
     def nested(self, value: Any, depth: int) -> None:
         identity, start = id(value), len(self.out)
-        known = self.written.get(identity)
-        if known and depth <= known[1] and (not self.in_key or known[2] is not self.out):
+        place = identity, self.in_key, self.in_pydantic
+        known = self.written.get(place)
+        if known and depth <= known[1]:
             self.need(known[4] - known[3])
             self.out += known[2][known[3] : known[4]]
             return
@@ -160,8 +166,8 @@ class _Writer:
             self.model(value, depth)
         self.open.remove(identity)
         self.need(0)
-        if len(self.out) - start > 32 and not self.in_key:
-            self.written[identity] = (value, depth, self.out, start, len(self.out))
+        if len(self.out) - start > 32:
+            self.written[place] = (value, depth, self.out, start, len(self.out))
 
     def header(self, size: int, short: int, long: int) -> None:
         self.need(size)
@@ -202,19 +208,18 @@ class _Writer:
         """Dict keys or set members, each on its own, so that they can be sorted."""
         before = self.out, self.room, self.in_key
         self.room -= len(self.out)
-        self.in_key, packed, all_plain = True, [], True
+        self.in_key, packed = True, []
         for key in keys:
             if type(key) is str and key.isascii() and len(key) <= self.room:
                 packed.append(_pack(key))
             else:
-                all_plain = all_plain and type(key) is int
                 self.out = bytearray()
                 self.write(key, depth)
                 packed.append(bytes(self.out))
             self.room -= len(packed[-1])
         self.out, self.room, self.in_key = before
-        if not all_plain and len({decode(key) for key in packed}) < len(packed):
-            raise _Refusal("two of its keys or members are the same once stored")
+        if self.converted_key and not self.in_key:
+            _check_distinct(packed)
         return packed
 
     def model(self, value: Any, depth: int) -> None:
@@ -222,6 +227,7 @@ class _Writer:
         if self.in_key:
             raise _Refusal(f"a {kind.__qualname__} is stored as a dict, which cannot be a key or be in a set")
         before = self.verify, self.in_pydantic
+        self.borrowed &= not self.verify
         self.verify, self.in_pydantic = False, schemas.is_pydantic(kind)
         plain = schemas.plain(value)
         if schemas.is_root_model(kind):
@@ -230,18 +236,30 @@ class _Writer:
             self.mapping(plain, depth + 1)
         self.verify, self.in_pydantic = before
         if self.verify:
-            _check_round_trip(bytes(self.out[start:]), kind)
+            _check_round_trip(bytes(self.out[start:]), value, compare_objects=self.borrowed)
 
 
-def _check_round_trip(data: bytes, kind: type) -> None:
+def _check_distinct(keys: list[bytes]) -> None:
+    try:
+        distinct = len({decode(key) for key in keys}) == len(keys)
+    except (TypeError, InvalidValue):
+        distinct = False
+    if not distinct:
+        raise _Refusal("as plain data, its keys or members are not all hashable and distinct")
+
+
+def _check_round_trip(data: bytes, value: Any, *, compare_objects: bool) -> None:
     """Validators and constructors are the user's code: only running them shows what would come back."""
+    kind = type(value)
     try:
         rebuilt = decode(data, kind)
         again = _Writer(verify=False).whole(rebuilt)
     except CoagentError as error:
         raise _Refusal(f"the {kind.__qualname__} could not be read back. {str(error).rstrip('.')}") from None
-    if again != data and not _same(decode(data), decode(again)):
-        raise _Refusal(f"the {kind.__qualname__} would come back changed by its validators or constructor")
+    if (compare_objects and rebuilt != value) or (again != data and not _same(decode(data), decode(again))):
+        raise _Refusal(
+            f"the {kind.__qualname__} would come back changed. Check its annotations and validators"
+        )
 
 
 def _same(one: Any, other: Any) -> bool:
