@@ -98,6 +98,18 @@ class Crdt:
                 subscriptions.pop().drop()
         return added, changes
 
+    def merged(self, updates: Sequence[bytes]) -> bytes:
+        from pycrdt import get_update, merge_updates
+
+        self._transact(self._apply, updates)
+        applied = self._transact(self._doc.get_update, b"\0")
+        # A Doc leaves out changes that wait for an update which is not among these, so add them back.
+        # merge_updates takes quadratic time in the number of its arguments.
+        parts = list(updates) or [applied]
+        while len(parts) > 1:
+            parts = [merge_updates(*parts[at : at + 32]) for at in range(0, len(parts), 32)]
+        return merge_updates(applied, get_update(parts[0], self._transact(self._doc.get_state)))
+
     def _apply(self, transaction: Any, updates: Iterable[bytes]) -> None:
         for update in updates:
             self._doc.apply_update(transaction, update)
@@ -117,8 +129,5 @@ def _note_splices(splices: list[Splice], event: Any) -> None:
 
 
 def merge(updates: Sequence[bytes]) -> bytes:
-    """One update equal to all of a document's updates so far, given in log order. Deleted text is left out."""
-    crdt = Crdt(0)  # pycrdt's merge_updates takes quadratic time
-    crdt._transact(crdt._apply, updates)
-    merged: bytes = crdt._transact(crdt._doc.get_update, b"\0")
-    return merged
+    """One update equal to these, which are in log order. Text that they insert and delete is left out."""
+    return Crdt(0).merged(updates)

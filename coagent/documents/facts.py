@@ -160,14 +160,11 @@ class Facts:
         return entry
 
     def _seen_heads(self, layers: tuple[Index, ...], field: str) -> list[str]:
-        seen, ids = self._seen[field], []
-        stored, last = layers[0].fields.get(field), layers[-1].fields.get(field)
-        for id in tuple(seen):
-            if (stored and id in stored.heads) or (last and id in last.heads):
-                if not (last and id in last.replaced):
-                    ids.append(id)
-            elif not self._document.open_edits or (stored and id in stored.replaced):
-                seen.remove(id)  # otherwise it may be a write that another task has yet to commit
+        seen = self._seen[field]
+        found = [layer.fields[field] for layer in layers if field in layer.fields]
+        ids = [id for each in found for id in each.heads.keys() & seen if id not in found[-1].replaced]
+        if not self._document.open_edits:  # else an id may be of a write that has yet to be committed
+            seen.intersection_update(ids)
         return ids
 
     def _expired_ids(self, layers: tuple[Index, ...], field: str) -> list[str]:

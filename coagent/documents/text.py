@@ -27,7 +27,7 @@ class Text:
             return content
 
     def __len__(self) -> int:
-        return len(str(self))
+        return len(self.peek())
 
     def peek(self) -> str:
         """The content, without counting as a read."""
