@@ -6,8 +6,16 @@ from .protocol import Replaced, TransportError, Trimmed, Unreachable
 
 MAX_ENTRY = 1_000_000
 MAX_BLOB = 256 * 2**20
+OLDEST_NATS_SERVER = "2.10.23"  # earlier ones lose acknowledged writes in a crash
 
 _BLOB_NAME = re.compile(r"[A-Za-z0-9-]{1,255}")
+
+
+def is_recent_server(version: str) -> bool:
+    found, oldest = (
+        [int(part) for part in re.findall(r"\d+", text)] for text in (version, OLDEST_NATS_SERVER)
+    )
+    return found >= oldest
 
 
 def closed_error() -> Unreachable:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
-from os import PathLike
 from typing import TYPE_CHECKING
 
 from .protocol import BadAddress
@@ -17,11 +17,11 @@ class NatsOptions:
     user: str | None = None
     password: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
-    credentials: str | PathLike[str] | None = field(default=None, repr=False)  # a .creds file
+    credentials: str | os.PathLike[str] | None = field(default=None, repr=False)  # a .creds file
     tls: ssl.SSLContext | None = None
-    tls_ca: str | PathLike[str] | None = None
-    tls_cert: str | PathLike[str] | None = None
-    tls_key: str | PathLike[str] | None = field(default=None, repr=False)
+    tls_ca: str | os.PathLike[str] | None = None
+    tls_cert: str | os.PathLike[str] | None = None
+    tls_key: str | os.PathLike[str] | None = field(default=None, repr=False)
     replicas: int | None = None  # of a new workspace; left out, three on a cluster
 
     def __post_init__(self) -> None:
@@ -37,3 +37,6 @@ class NatsOptions:
             raise BadAddress("tls_key needs tls_cert")
         if self.replicas is not None and (type(self.replicas) is not int or not 1 <= self.replicas <= 5):
             raise BadAddress("replicas must be a whole number from 1 to 5")
+        for name in ("credentials", "tls_ca", "tls_cert", "tls_key"):
+            if path := getattr(self, name):  # they are read again later, perhaps from another directory
+                object.__setattr__(self, name, os.path.abspath(os.path.expanduser(path)))
