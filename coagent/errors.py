@@ -62,9 +62,14 @@ class UpgradeRequired(CoagentError):
 class Damaged(CoagentError):
     """An entry or blob fails its checksum, or cannot be applied."""
 
-    def __init__(self, problem: str, *, position: int | None = None, blob: str | None = None) -> None:
+    def __init__(
+        self, problem: str, *, position: int | None = None, blob: str | None = None, file: str | None = None
+    ) -> None:
         what = f"The log entry at position {position}" if blob is None else f"Blob {blob}"
-        super().__init__(f"{what} {problem}. Restore a copy, or run `coagent repair`.")
+        if file is None:
+            super().__init__(f"{what} {problem}. Restore a copy, or run `coagent repair`.")
+        else:
+            super().__init__(f"The outbox {file} {problem}. Move it away to go on without its edits.")
         self.position, self.blob = position, blob
 
 

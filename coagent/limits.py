@@ -11,4 +11,5 @@ WRITE_BYTES = 64 * MIB  # one transaction or add_many, without the values that g
 QUEUE_BYTES = 256 * MIB  # written in this process and not yet in the log
 LEASE_NAMES = 10_000
 OBJECTS = 2_000_000  # of each kind, in one workspace
+SHORTEST_TTL = 0.05
 LONGEST_DURATION = 100 * 365 * 86_400
