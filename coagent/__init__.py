@@ -1,0 +1,91 @@
+"""Shared state for LLM agents in many processes, with no lost writes."""
+
+from coagent.artifacts import Artifact, Artifacts
+from coagent.board.board import Board
+from coagent.board.claim import Claim
+from coagent.board.task import Attempt, Task
+from coagent.connecting import connect, repair
+from coagent.documents import Case, Fact, Note, Text
+from coagent.errors import (
+    BudgetExceeded,
+    CoagentError,
+    Conflicted,
+    Damaged,
+    DependencyCycle,
+    EventsMissed,
+    HistoryChanged,
+    Indeterminate,
+    InvalidState,
+    InvalidValue,
+    LeaseHeld,
+    LeaseLost,
+    LimitExceeded,
+    NotFound,
+    StaleRead,
+    StoreFull,
+    Suspended,
+    TaskFailed,
+    Unavailable,
+    UpgradeRequired,
+    VersionConflict,
+    WaitTimeout,
+)
+from coagent.events import Event
+from coagent.leases import Lease, LeaseInfo
+from coagent.records import Record, Records
+from coagent.repairs import Repair
+from coagent.replica.tuning import Tuning
+from coagent.schemas import schema
+from coagent.transactions import Transaction
+from coagent.workspace import Overview, Workspace
+
+from coagent import sync  # isort: skip  # built on the names above
+
+__all__ = [
+    "Artifact",
+    "Artifacts",
+    "Attempt",
+    "Board",
+    "BudgetExceeded",
+    "Case",
+    "Claim",
+    "CoagentError",
+    "Conflicted",
+    "Damaged",
+    "DependencyCycle",
+    "Event",
+    "EventsMissed",
+    "Fact",
+    "HistoryChanged",
+    "Indeterminate",
+    "InvalidState",
+    "InvalidValue",
+    "Lease",
+    "LeaseHeld",
+    "LeaseInfo",
+    "LeaseLost",
+    "LimitExceeded",
+    "NotFound",
+    "Note",
+    "Overview",
+    "Record",
+    "Records",
+    "Repair",
+    "StaleRead",
+    "StoreFull",
+    "Suspended",
+    "Task",
+    "TaskFailed",
+    "Text",
+    "Transaction",
+    "Tuning",
+    "Unavailable",
+    "UpgradeRequired",
+    "VersionConflict",
+    "WaitTimeout",
+    "Workspace",
+    "connect",
+    "repair",
+    "schema",
+    "sync",
+]

@@ -1,0 +1,131 @@
+"""Artifacts: files of any size, moved a chunk at a time."""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+import os
+import tempfile
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import anyio
+
+from coagent import checks, fences, limits
+from coagent.decisions import decide
+from coagent.errors import InvalidValue, NotFound
+from coagent.machine.artifacts import AddChunk, DropDraft, Publish
+from coagent.machine.bulk import Held
+from coagent.machine.state import ArtifactRow, State
+from coagent.replica.blobs import carry
+from coagent.replica.replica import Replica
+
+CHUNK_BYTES = 4 * limits.MIB
+Content = bytes | bytearray | memoryview | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    name: str
+    version: int
+    size: int
+    sha256: str
+    author: str
+    time: datetime
+
+
+def _artifact(name: str, row: ArtifactRow) -> Artifact:
+    return Artifact(
+        name, row.version, row.size, row.sha256, row.author, datetime.fromtimestamp(row.time, UTC)
+    )
+
+
+def _name(name: str) -> str:
+    return checks.name(name, "An artifact's name")
+
+
+def _find(state: State, name: str, version: int | None) -> ArtifactRow:
+    for row in reversed(state.artifacts.get(name, ())):
+        if version in (None, row.version):
+            return row
+    raise NotFound("artifact" if version is None else f"version {version} of artifact", name)
+
+
+async def _chunks(content: Content) -> AsyncGenerator[bytes, None]:
+    if isinstance(content, os.PathLike):
+        async with await anyio.open_file(content, "rb") as file:
+            while chunk := await file.read(CHUNK_BYTES):
+                yield chunk
+    elif isinstance(content, bytes | bytearray | memoryview):
+        data = bytes(content)
+        for start in range(0, len(data), CHUNK_BYTES):
+            yield data[start : start + CHUNK_BYTES]
+    else:
+        raise InvalidValue(
+            f"An artifact is bytes or a Path, not {type(content).__name__}. Encode text first."
+        )
+
+
+class Artifacts:
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+
+    async def put(self, name: str, content: Content, *, fence: fences.FenceArgument = None) -> Artifact:
+        """Store a new version, whole or not at all. Earlier versions stay until they are pruned."""
+        replica, name, tokens = self._replica, _name(name), fences.current(self._replica, fence)
+        draft, digest, size, count = replica.random.getrandbits(62), hashlib.sha256(), 0, 0
+        try:
+            async with aclosing(_chunks(content)) as chunks:
+                async for chunk in chunks:
+                    digest.update(chunk)
+                    size, count = size + len(chunk), count + 1
+                    await decide(replica, AddChunk(draft, carry(chunk)), tokens)
+            version = await decide(replica, Publish(name, draft, count, size, digest.hexdigest()), tokens)
+        except BaseException:
+            if count:
+                replica.post(DropDraft(draft))
+            raise
+        assert isinstance(version, int)
+        return _artifact(name, _find(replica.state, name, version))
+
+    async def stream(self, name: str, *, version: int | None = None) -> AsyncGenerator[bytes, None]:
+        """The newest version, or the one given, in chunks whose checksums have been verified."""
+        replica, name = self._replica, _name(name)
+        await replica.catch_up()
+        row = _find(replica.state, name, version)
+        for index in range(len(row.chunks)):
+
+            def select(state: State, index: int = index) -> tuple[None, builtins.list[Held]]:
+                return None, [_find(state, name, row.version).chunks[index]]
+
+            yield (await replica.read(select))[1][0]
+
+    async def get(self, name: str, *, version: int | None = None) -> bytes:
+        return b"".join([chunk async for chunk in self.stream(name, version=version)])
+
+    async def save(self, name: str, path: str | os.PathLike[str], *, version: int | None = None) -> None:
+        """Write it to a file, which appears whole or not at all."""
+        target = Path(path)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".coagent-") as folder:
+            draft = Path(folder, "artifact")
+            draft.touch(0o600)
+            async with await anyio.open_file(draft, "wb") as file:
+                async for chunk in self.stream(name, version=version):
+                    await file.write(chunk)
+            draft.replace(target)
+
+    async def versions(self, name: str) -> builtins.list[Artifact]:
+        """Oldest first."""
+        name = _name(name)
+        await self._replica.catch_up()
+        return [_artifact(name, row) for row in self._replica.state.artifacts.get(name, ())]
+
+    async def list(self, prefix: str = "") -> builtins.list[Artifact]:
+        """The newest version of each, in order of name."""
+        prefix = checks.text(prefix, "prefix", limits.NAME_CHARACTERS)
+        await self._replica.catch_up()
+        artifacts = self._replica.state.artifacts
+        return [_artifact(name, artifacts[name][-1]) for name in sorted(artifacts) if name.startswith(prefix)]

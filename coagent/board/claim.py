@@ -1,0 +1,217 @@
+"""A claim: one worker's hold on one task."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from types import TracebackType
+from typing import Any, Self
+
+from coagent import checks, contention, fences
+from coagent.board.task import Task, has_card, read_tasks
+from coagent.decisions import decide
+from coagent.errors import CoagentError, Indeterminate, LeaseLost, NotFound, Suspended, TaskFailed
+from coagent.leases import check_names, check_ttl, check_wait
+from coagent.machine.claims import SUSPENDED, AwaitTasks, Complete, Fail
+from coagent.machine.expiry import Extend, Release
+from coagent.machine.state import FINISHED, Outcome, Refusal, State, TaskRow
+from coagent.refusals import error_for
+from coagent.replica.blobs import carry_value
+from coagent.replica.faults import out_of_reach
+from coagent.replica.renewals import Holding
+from coagent.replica.replica import Replica
+
+ERROR_CHARACTERS = 2000
+Ending = Complete | Fail | Release
+
+
+def describe(error: object) -> str:
+    """Text that can always be stored, whatever the error holds."""
+    text = (
+        f"{type(error).__name__}: {error}".removesuffix(": ")
+        if isinstance(error, BaseException)
+        else str(error)
+    )
+    return text[:ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+
+
+class Claim:
+    """In `async with`, an exception fails the attempt and a clean exit completes the task.
+
+    The first ending wins, and later ones do nothing.
+    """
+
+    def __init__(
+        self, replica: Replica, holding: Holding, task: Task, inputs: list[Task], detached: bool
+    ) -> None:
+        self._replica, self._holding, self._inputs, self._detached = replica, holding, inputs, detached
+        self.task = task
+        self.token = holding.ticket
+        self._ending: asyncio.Future[Outcome] | None = None
+        self._blocks: list[fences.Block] = []
+
+    def __repr__(self) -> str:
+        return f"Claim(task={self.task.id!r}, token={self.token})"
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The results of the task's dependencies, by id."""
+        return {task.id: task.result for task in self._inputs}
+
+    def input_as(self, id: str, type: Any) -> Any:
+        for task in self._inputs:
+            if task.id == id:
+                return task.result_as(type)
+        raise NotFound("dependency", id)
+
+    @property
+    def attempt(self) -> int:
+        """1 on the first try."""
+        return len(self.task._row.attempts) + 1
+
+    @property
+    def lost(self) -> bool:
+        """For a handler in a thread, which cannot be cancelled, to look at between its steps."""
+        return self._holding.ended or self.token not in self._replica.state.leases.rows
+
+    async def complete(self, result: Any = None) -> None:
+        await self._end(Complete(self.token, carry_value(result)))
+
+    async def fail(self, error: object = "failed", *, retry: bool = True) -> None:
+        await self._end(Fail(self.token, describe(error), bool(retry)))
+
+    async def release(self) -> None:
+        """Give the task back, at no cost of an attempt."""
+        await self._end(Release(self.token))
+
+    async def renew(self, ttl: float | None = None) -> None:
+        """Keep a detached claim for another `ttl`. Other claims are renewed without being told."""
+        ttl = None if ttl is None else check_ttl(ttl)
+        sent = self._replica.loop.time()
+        await decide(self._replica, Extend(self.token, ttl), ())
+        holding = self._holding
+        holding.ttl, holding.due = ttl or holding.ttl, sent
+        holding.confirm(sent)
+        if self.token in self._replica.renewals.held:
+            self._replica.keep(holding)
+
+    async def reserve(self, *names: str, wait: float | None = None) -> None:
+        """Lease these names until the claim ends."""
+        replica, ttl = self._replica, self._holding.ttl
+        fence = fences.current(replica, self)
+        await contention.acquire(
+            replica, "lease", check_names(names), ttl, check_wait(wait), fence, self.token
+        )
+
+    async def wait_for(self, ids: Iterable[str], *, settled: bool = False) -> dict[str, Task]:
+        """These tasks, once they are done. Until then the claim is given up, by raising `Suspended`.
+
+        A failed or cancelled one raises `TaskFailed`, unless `settled` accepts those too.
+        """
+        replica, wanted = self._replica, checks.names(ids, "ids")
+        await self._suspend_if(AwaitTasks(self.token, wanted, bool(settled)))
+        tasks = await read_tasks(replica, lambda state: [find_task(state, id) for id in wanted])
+        for task in tasks:
+            if task.status in ("failed", "cancelled") and not settled:
+                raise TaskFailed(task.id, task.status, task.error)
+        if any(task.status not in FINISHED for task in tasks):  # someone has just retried one
+            return await self.wait_for(wanted, settled=settled)
+        return {task.id: task for task in tasks}
+
+    async def _suspend_if(self, command: AwaitTasks) -> None:
+        with self._ending_elsewhere():
+            if await decide(self._replica, command, fences.current(self._replica)) == SUSPENDED:
+                self._mark_ended()
+                raise Suspended
+
+    @contextmanager
+    def _ending_elsewhere(self) -> Iterator[None]:
+        """Around another command that may end this claim."""
+        self._holding.ending = True
+        try:
+            yield
+        finally:
+            self._holding.ending = self._ending is not None
+
+    def _mark_ended(self) -> None:
+        self._ending = self._replica.loop.create_future()
+        self._ending.set_result(None)
+        self._holding.ended = True
+
+    def _begin_ending(self, command: Ending) -> asyncio.Future[Outcome]:
+        """It outlasts an outage, and the claim is renewed until it is folded."""
+        if self._ending is None:
+            holding = self._holding
+            self._ending = self._replica.start(command, fences.current(self._replica))
+            holding.ending = True
+            self._ending.add_done_callback(lambda ending: self._ended(ending, holding))
+        return self._ending
+
+    def _ended(self, ending: asyncio.Future[Outcome], holding: Holding) -> None:
+        # An ending can be refused for an enclosing lease, and then nobody is left to finish the task.
+        if ending.cancelled() or ending.exception() or ending.result() is not None:
+            self._replica.let_go(holding)
+
+    async def _end(self, command: Ending) -> None:
+        replica, ending = self._replica, self._begin_ending(command)
+        if not ending.done() and not (await asyncio.wait([ending], timeout=replica.timeout))[0]:
+            cause = out_of_reach(replica.timeout, replica.writer.trouble)
+            raise Indeterminate(f"{cause} The end of task {self.task.id!r} is still on its way.")
+        if ending.cancelled():
+            replica.check()
+        if isinstance(outcome := ending.result(), Refusal):
+            raise await error_for(replica, outcome)
+
+    def _enter(self) -> None:
+        if self._holding.ended:
+            self._replica.check()
+            raise LeaseLost(self.token)
+        if self._detached:
+            self._replica.keep(self._holding)
+            self._replica.renewals.review(self._replica.state)
+        self._blocks.append(fences.Block(self._replica, self._holding, self.token))
+
+    def _leave(self, error: BaseException | None) -> bool:
+        return self._blocks.pop().leave(error)
+
+    async def __aenter__(self) -> Self:
+        self._enter()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        if self._leave(error):
+            self._replica.check()
+            raise LeaseLost(self.token) from None
+        if self._ending is None:
+            if error is None:
+                await self.complete()
+            elif isinstance(error, Exception):
+                with suppress(CoagentError):
+                    await self.fail(error)
+            elif not self._replica.failure:
+                self._begin_ending(Release(self.token))
+        return isinstance(error, Suspended) and self._holding.ended
+
+
+def find_task(state: State, id: str) -> TaskRow:
+    row = state.board.tasks.get(id)
+    if row is None:
+        raise NotFound("task", id)
+    return row
+
+
+async def make_claim(replica: Replica, holding: Holding, detached: bool) -> Claim | None:
+    """None if the claim has ended already."""
+    state = replica.state
+    lease = state.leases.rows.get(holding.ticket)
+    if lease is None:
+        return None
+    row = state.board.tasks[lease.names[0]]
+    if isinstance(row.payload, bytes) and not row.after and not has_card(replica, row.id):
+        return Claim(replica, holding, Task(replica, row), [], detached)
+    ids = (row.id, *row.after)
+    task, *inputs = await read_tasks(replica, lambda state: [find_task(state, id) for id in ids])
+    return Claim(replica, holding, task, inputs, detached)

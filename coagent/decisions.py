@@ -1,0 +1,33 @@
+"""A decided write: submit the command, get past what need not refuse it, and raise what must."""
+
+from coagent import contention
+from coagent.machine.state import Refusal
+from coagent.machine.wire import AnyCommand
+from coagent.refusals import error_for
+from coagent.replica.renewals import Holding
+from coagent.replica.replica import Fence, Replica
+
+
+async def decide(replica: Replica, command: AnyCommand, fence: Fence) -> int | bytes | None:
+    turn: Holding | None = None
+    contested: tuple[str, ...] = ()
+    token = 0
+    try:
+        while True:
+            outcome = await replica.submit(command, (*fence, token) if token else fence)
+            if not isinstance(outcome, Refusal):
+                return outcome
+            if outcome.reason == "held" and contention.is_turn(replica, outcome):
+                contested = tuple(dict.fromkeys((*contested, outcome.subject)))
+            elif outcome.reason == "held" and await contention.sit_out(replica, [outcome.token]):
+                continue
+            elif not (token and outcome.reason == "lost" and outcome.token == token):
+                raise await error_for(replica, outcome)
+            # Updates are taking turns on this record, and would starve a write that only retried.
+            if turn:
+                replica.let_go(turn)
+            ttl = contention.TURN_TTL
+            turn, token = await contention.acquire(replica, "turn", contested, ttl, replica.timeout, fence)
+    finally:
+        if turn:
+            replica.let_go(turn)

@@ -1,0 +1,141 @@
+"""A workspace: everything that one connection offers."""
+
+import os
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from coagent import checks, copies, events, fences, limits
+from coagent.artifacts import Artifacts
+from coagent.board.board import Board
+from coagent.decisions import decide
+from coagent.documents import Case
+from coagent.errors import InvalidValue
+from coagent.fences import FenceArgument
+from coagent.leases import Lease, LeaseInfo, list_leases
+from coagent.machine.documents import document_name
+from coagent.machine.records import DeleteRecord
+from coagent.machine.retention import Deletable, Delete, Prune
+from coagent.machine.state import Status
+from coagent.machine.wire import FORMAT
+from coagent.records import Records
+from coagent.replica.replica import Replica
+from coagent.transactions import Transaction
+
+
+@dataclass(frozen=True)
+class Overview:
+    tasks: dict[Status, int]
+    records: int
+    cases: int
+    artifacts: int
+    leases: int
+    agents: list[str]  # of the connections that have been active lately
+    position: int
+    snapshot: int | None  # its position
+    format: int
+
+
+RECENTLY = 60.0
+
+
+class Workspace:
+    def __init__(self, replica: Replica, name: str) -> None:
+        self._replica = replica
+        self.name, self.agent = name, replica.agent
+        self.board = Board(replica)
+        self.records = Records(replica)
+        self.artifacts = Artifacts(replica)
+
+    def __repr__(self) -> str:
+        return f"Workspace(name={self.name!r}, agent={self.agent!r})"
+
+    async def flush(self) -> None:
+        """Wait until this connection's merged writes are in the log."""
+        await self._replica.flush()
+
+    async def refresh(self) -> None:
+        """Flush, then see everything that is committed."""
+        await self._replica.flush()
+        await self._replica.catch_up()
+        await self._replica.shelf.catch_up()
+
+    async def case(self, name: str, *, fresh: bool = True) -> Case:
+        """A new handle on a case file, up to date if the log is in reach. It has read nothing yet."""
+        name = checks.name(name, "A case's name")
+        await self._replica.catch_up_if_in_reach(fresh)
+        return Case(await self._replica.shelf.open(document_name("case", name), name))
+
+    async def cases(self, prefix: str = "", *, fresh: bool = True) -> list[str]:
+        """The names of the case files, sorted."""
+        start = document_name("case", checks.text(prefix, "prefix", limits.NAME_CHARACTERS))
+        await self._replica.catch_up() if fresh else self._replica.check()
+        return sorted(
+            name.partition(":")[2] for name in self._replica.state.documents if name.startswith(start)
+        )
+
+    def transaction(self, *, fence: FenceArgument = None) -> Transaction:
+        return Transaction(self._replica, fence)
+
+    def lease(
+        self, *names: str, ttl: float = 30, wait: float | None = None, fence: FenceArgument = None
+    ) -> Lease:
+        """All of the names or none, first come first served. A name that ends in `/` covers those below."""
+        return Lease(self._replica, names, ttl, wait, fence)
+
+    async def leases(self, *, fresh: bool = True) -> list[LeaseInfo]:
+        """Who holds what, and who waits."""
+        await self._replica.catch_up() if fresh else self._replica.check()
+        return list_leases(self._replica)
+
+    @property
+    def cursor(self) -> int:
+        """Of the last change that this replica has seen. Take it before a read, to watch from there."""
+        return self._replica.state.cursor
+
+    def watch(self, after: int | None = None) -> AsyncGenerator[events.Event, None]:
+        """Every change after that cursor, in order. None means `ws.cursor` now, and 0 the very first."""
+        return events.watch(
+            self._replica, self.cursor if after is None else checks.integer(after, "after", minimum=0)
+        )
+
+    async def overview(self, *, fresh: bool = True) -> Overview:
+        tasks, state = await self.board.counts(fresh=fresh), self._replica.state
+        agents = sorted(
+            {writer.agent for writer in state.writers.values() if writer.seen > state.now - RECENTLY}
+        )
+        cases = sum(name.startswith("case:") for name in state.documents)
+        leases = sum(lease.granted and lease.kind == "lease" for lease in state.leases.rows.values())
+        snapshot = state.upkeep.snapshots[-1].position if state.upkeep.snapshots else None
+        records, artifacts = len(state.records), len(state.artifacts)
+        return Overview(tasks, records, cases, artifacts, leases, agents, state.position, snapshot, FORMAT)
+
+    async def prune(self, *, older_than: float, fence: FenceArgument = None) -> int:
+        """Delete what has been finished or superseded for that many seconds, and return how many."""
+        command = Prune(checks.duration(older_than, "older_than", zero=True))
+        count = await decide(self._replica, command, fences.current(self._replica, fence))
+        assert isinstance(count, int)
+        return count
+
+    async def delete(
+        self, kind: Deletable | Literal["record"], name: str, *, fence: FenceArgument = None
+    ) -> None:
+        """Erase one object, whatever its version. `compact` then takes it out of the store at once."""
+        if kind not in (kinds := ("record", *get_args(Deletable))):
+            raise InvalidValue(f"kind must be one of {', '.join(kinds)}, not {kind!r}.")
+        name = checks.name(name, "name")
+        command = DeleteRecord(name, None) if kind == "record" else Delete(kind, name)
+        await decide(self._replica, command, fences.current(self._replica, fence))
+
+    async def compact(self) -> None:
+        """Do now what happens by itself as the log grows. Afterwards nothing deleted is left in the store."""
+        await self._replica.compactor.compact_fully()
+
+    async def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a consistent copy to a new file, which `connect(path)` opens."""
+        await copies.export(self._replica, Path(path).expanduser())
+
+    async def restore(self, path: str | os.PathLike[str], *, workspace: str = "default") -> None:
+        """Fill this empty workspace from an export, or from a workspace in any file of ours."""
+        await copies.restore(self._replica, Path(path).expanduser(), checks.name(workspace, "workspace"))
