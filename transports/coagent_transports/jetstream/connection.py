@@ -116,8 +116,9 @@ class Connection:
             self._troubled_since = None
         elif self._troubled_since is None:
             self._troubled_since = self.clock
-        elif self._wire and self.clock - self._troubled_since >= MOVE_AFTER_SECONDS:
-            if len(self._dialer.servers) > 1 or self._wire.discovered_servers:
+        elif self.clock - self._troubled_since >= MOVE_AFTER_SECONDS:
+            self._troubled_since = None
+            if self._wire and (len(self._dialer.servers) > 1 or self._wire.discovered_servers):
                 self._wire.hang_up()
 
     def _settle(self, inbox: bytes, reply: Reply | TransportError) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from ..bell import Bell
 from ..protocol import Entry, Interrupted
@@ -14,6 +15,10 @@ SECOND = 10**9
 HEARTBEAT_SECONDS = 0.5
 ENTRIES_PER_PULL = 1024
 BYTES_PER_PULL = 4 * 2**20
+
+_PULL_ENDED = re.compile(
+    rb"(?s)NATS/1.0 (408|409 Message Size|409 Batch Completed).*Nats-Pending-Messages: (?P<unsent>\d+)"
+)
 
 
 class Consumer:
@@ -85,8 +90,8 @@ class Consumer:
             if not headers or b"Nats-Last-Consumer: %d\r" % self._delivered in headers:
                 return
             self._broken = True
-        elif status(headers) == b"408" or (headers and (b"MaxBytes" in headers or b"Completed" in headers)):
-            self._awaited = 0
+        elif headers and (ended := _PULL_ENDED.match(headers)):
+            self._awaited -= int(ended["unsent"])
         else:
             self._broken = True
         self._bell.ring()

@@ -102,9 +102,9 @@ class Database:
             await self._acquire()
         return await self._on_thread(lambda: self._run(job, 1))
 
-    async def _acquire(self, seconds: float = LOCK_SECONDS) -> None:
+    async def _acquire(self) -> None:
         """Take the turn and the write lock."""
-        started = time.monotonic()
+        started, seconds = time.monotonic(), CLOSE_SECONDS if self._closing else LOCK_SECONDS
         if self._turn.locked():
             try:
                 async with asyncio.timeout(seconds):
@@ -160,7 +160,12 @@ class Database:
             self._turn.release()
             self.nudges.ring_everywhere()
 
-        running = self._loop.run_in_executor(self._thread, run)
+        try:
+            running = self._loop.run_in_executor(self._thread, run)
+        except RuntimeError as error:  # the interpreter is exiting, or has no more threads
+            self._locks.release()
+            self._turn.release()
+            raise Unreachable(f"cannot write to {self._path!r}: {error}") from error
         running.add_done_callback(finish)
         await asyncio.wait([running], timeout=WRITE_SECONDS)
         if not running.done():
@@ -171,26 +176,27 @@ class Database:
         if self._closing or self.closed:
             return
         self._closing = True
+        locked = False
         try:
             # The last connection to close folds the WAL into the file. Two at once would both leave it.
             if self._connections:
                 with contextlib.suppress(TransportError):
-                    await self._acquire(CLOSE_SECONDS)
+                    await self._acquire()
                     self._turn.release()
+                    locked = True
         finally:
-            closing = self._shut()
-        await asyncio.wait([closing], timeout=CLOSE_SECONDS if self._turn.locked() else WRITE_SECONDS)
+            self.closed = True
+            self.nudges.stop()
+            closing = self._loop.run_in_executor(self._thread, self._disconnect, locked)
+            self._thread.shutdown(wait=False)
+        await asyncio.wait([closing], timeout=WRITE_SECONDS if locked else CLOSE_SECONDS)
 
-    def _shut(self) -> asyncio.Future[None]:
-        self.closed = True
-        self.nudges.stop()
-        closing = self._loop.run_in_executor(self._thread, self._disconnect)
-        self._thread.shutdown(wait=False)
-        return closing
-
-    def _disconnect(self) -> None:
+    def _disconnect(self, locked: bool) -> None:
         with self._thread_use:
             self._close_connections()
+            if locked:
+                with contextlib.suppress(OSError):
+                    file.drop_stale_wal(self._path, self._locks)
             self._locks.leave()
 
     def _close_connections(self) -> None:

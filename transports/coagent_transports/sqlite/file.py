@@ -16,6 +16,7 @@ from .tables import SCHEMA
 APPLICATION_ID = int.from_bytes(b"coag")
 LAYOUT = 1
 BUSY_SECONDS = 1.0
+WAL_PAGES = 256  # a short WAL is reused sooner, and syncing a file that does not grow is twice as quick
 
 
 def connect(path: str, busy_seconds: float) -> sqlite3.Connection:
@@ -30,6 +31,7 @@ def connect(path: str, busy_seconds: float) -> sqlite3.Connection:
         db.executescript(f"""
             PRAGMA synchronous = FULL;
             PRAGMA secure_delete = ON;
+            PRAGMA wal_autocheckpoint = {WAL_PAGES};
             PRAGMA journal_size_limit = {8 * 2**20};
             PRAGMA busy_timeout = {int(busy_seconds * 1000)};
         """)
@@ -45,9 +47,14 @@ def prepare(path: str, locks: Locks) -> os.stat_result:
         _recognise(path)
     else:
         _create(path, os.path.join(locks.folder, "new"))
+    return drop_stale_wal(path, locks)
+
+
+def drop_stale_wal(path: str, locks: Locks) -> os.stat_result:
+    """If the file was replaced while open, its WAL is the old file's, and would corrupt the new one."""
     identity = os.stat(path)
     if locks.swap_inode(identity.st_ino) not in (0, identity.st_ino):
-        _remove_wal(path)  # it belongs to processes that still have the replaced file open
+        _remove_wal(path)
     return identity
 
 
