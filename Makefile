@@ -1,0 +1,44 @@
+# Each target sets up what it needs in $(VENV). Only Python 3.11 or later and make are assumed.
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+# Many tests mostly wait, so more workers than cores pays.
+JOBS ?= 4
+WITH_NATS = server=$${COAGENT_NATS_SERVER:-$$(scripts/find_nats_server.sh)} && COAGENT_NATS_SERVER=$$server
+
+.PHONY: demo demo-nats test test-install lint format
+
+demo: $(VENV)/.library
+	@$(BIN)/python -m examples.support_desk
+
+demo-nats: $(VENV)/.library
+	@$(WITH_NATS) $(BIN)/python -m examples.support_desk --nats
+
+test: $(VENV)/.dev
+	$(WITH_NATS) $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+
+test-install: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -m install tests/test_install.py
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error No Python 3.11 or later was found. Name one: make PYTHON=/path/to/python)) -m venv $(VENV)
+
+# A stamp is written last, so an interrupted install runs again. The environment is updated, never deleted.
+$(VENV)/.library: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[dev]'
+	@touch $@ $(VENV)/.library
