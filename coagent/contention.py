@@ -5,8 +5,8 @@ from itertools import islice
 
 from coagent.errors import Unavailable
 from coagent.machine.expiry import Challenge, open_to_challenge, renewed_as
-from coagent.machine.leases import Acquire, blockers
-from coagent.machine.state import LeaseKind, LeaseRow, Refusal
+from coagent.machine.leases import Acquire, blockers, topic
+from coagent.machine.state import LeaseRow, Refusal
 from coagent.refusals import error_for, held_error
 from coagent.replica.faults import out_of_reach
 from coagent.replica.renewals import Holding
@@ -47,19 +47,13 @@ async def sit_out(replica: Replica, tickets: list[int]) -> bool:
 
 
 async def acquire(
-    replica: Replica,
-    kind: LeaseKind,
-    names: tuple[str, ...],
-    ttl: float,
-    wait: float | None,
-    fence: Fence,
-    owner: int = 0,
+    replica: Replica, request: Acquire, wait: float | None, fence: Fence
 ) -> tuple[Holding, int]:
     """Gives the holding and its token. With an `owner`, the lease lives and ends with that claim."""
     deadline = None if wait is None else replica.loop.time() + wait
-    queue = wait != 0
+    request.queue = wait != 0
     while True:
-        answer = await replica.hold(Acquire(kind, names, ttl, queue, owner), fence, ttl, renew=not owner)
+        answer = await replica.hold(request, fence, request.ttl, renew=not request.owner)
         if isinstance(answer, Holding):
             try:
                 if token := await _wait_for_grant(replica, answer, deadline):
@@ -73,9 +67,15 @@ async def acquire(
             if await sit_out(replica, [answer.token]):
                 continue
             if is_turn(replica, answer):
-                queue, deadline = True, replica.loop.time() + TURN_TTL
+                request.queue, deadline = True, replica.loop.time() + TURN_TTL
                 continue
         raise await error_for(replica, answer)
+
+
+async def take_turn(
+    replica: Replica, keys: tuple[str, ...], wait: float | None, fence: Fence
+) -> tuple[Holding, int]:
+    return await acquire(replica, Acquire("turn", keys, TURN_TTL), wait, fence)
 
 
 def is_turn(replica: Replica, refusal: Refusal) -> bool:
@@ -98,5 +98,5 @@ async def _wait_for_grant(replica: Replica, holding: Holding, deadline: float | 
                 if not await sit_out(replica, [holder.ticket]):
                     raise held_error(replica, name, holder)
                 continue
-        await replica.changed(("lease", lease.names[0]), seconds)
+        await replica.changed((topic(lease), lease.names[0]), seconds)
     return None

@@ -8,13 +8,15 @@ from coagent.replica.renewals import Holding
 from coagent.replica.replica import Fence, Replica
 
 
-async def decide(replica: Replica, command: AnyCommand, fence: Fence) -> int | bytes | None:
+async def decide(
+    replica: Replica, command: AnyCommand, fence: Fence, patient: bool = False
+) -> int | bytes | None:
     turn: Holding | None = None
     contested: tuple[str, ...] = ()
     token = 0
     try:
         while True:
-            outcome = await replica.submit(command, (*fence, token) if token else fence)
+            outcome = await replica.submit(command, (*fence, token) if token else fence, patient)
             if not isinstance(outcome, Refusal):
                 return outcome
             if outcome.reason == "held" and contention.is_turn(replica, outcome):
@@ -26,8 +28,7 @@ async def decide(replica: Replica, command: AnyCommand, fence: Fence) -> int | b
             # Updates are taking turns on this record, and would starve a write that only retried.
             if turn:
                 replica.let_go(turn)
-            ttl = contention.TURN_TTL
-            turn, token = await contention.acquire(replica, "turn", contested, ttl, replica.timeout, fence)
+            turn, token = await contention.take_turn(replica, contested, replica.timeout, fence)
     finally:
         if turn:
             replica.let_go(turn)

@@ -151,5 +151,66 @@ class TaskFailed(CoagentError):
         self.id, self.status, self.error = id, status, error
 
 
+class TaskCancelled(CoagentError):
+    def __init__(self, id: str, why: str) -> None:
+        super().__init__(
+            f"Task {id!r} is being cancelled ({why}). Let this pass, and its effects are undone."
+        )
+        self.id, self.why = id, why
+
+
+class ThreadChanged(CoagentError):
+    def __init__(self, name: str, length: int) -> None:
+        super().__init__(f"Thread {name!r} has {length} messages now. Read the new ones, and append again.")
+        self.name, self.length = name, length
+
+
+class RunChanged(CoagentError):
+    def __init__(self, run: str, name: str, how: str) -> None:
+        super().__init__(
+            f"Step {name!r} of run {run!r} {how}. Take what varies from a recorded step, "
+            "give this one a new name, or fork the run before it."
+        )
+        self.run, self.name = run, name
+
+
+class OutcomeUnknown(CoagentError):
+    def __init__(self, run: str, name: str) -> None:
+        super().__init__(
+            f"Effect {name!r} of run {run!r} began, and its outcome was never recorded. Find out whether it "
+            "happened, then call runs.resolve() with result= or retry=True."
+        )
+        self.run, self.name = run, name
+
+
+class EffectFailed(CoagentError):
+    def __init__(self, run: str, name: str, error: str) -> None:
+        super().__init__(
+            f"Effect {name!r} of run {run!r} failed: {error}. Only runs.resolve() lets it try again."
+        )
+        self.run, self.name, self.error = run, name, error
+
+
+class UndoFailed(CoagentError):
+    def __init__(self, run: str, errors: dict[str, str]) -> None:
+        listed = "; ".join(f"{name!r}: {error}" for name, error in errors.items())
+        super().__init__(f"Run {run!r} could not undo {listed}. Enter the run again to try once more.")
+        self.run, self.errors = run, errors
+
+
+class RunCompensated(CoagentError):
+    def __init__(self, run: str) -> None:
+        super().__init__(
+            f"Run {run!r} has begun to undo its effects, and cannot go on. Start a new run, or fork it."
+        )
+        self.run = run
+
+
+class QuestionExpired(WaitTimeout):
+    def __init__(self, run: str, name: str) -> None:
+        super().__init__(f"Nobody answered question {name!r} of run {run!r} in time. Ask under a new name.")
+        self.run, self.name = run, name
+
+
 class Suspended(BaseException):
     """The claim was given up for a long wait. Let it pass: a worker enters the handler again later."""

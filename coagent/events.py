@@ -14,7 +14,7 @@ from coagent.replica.replica import Replica
 class Event:
     kind: Kind
     name: str  # the task's id, the record's key, and so on
-    action: str  # for a task, "added", "linked", "deleted" or its new status
+    action: str  # for a task, its new status, or else what happened, such as "added" or "attempt_lost"
     author: str | None  # None when time alone caused it
     time: datetime
     cursor: int  # pass it as `after` to go on from here
@@ -32,5 +32,5 @@ async def watch(replica: Replica, after: int) -> AsyncGenerator[Event, None]:
             time = datetime.fromtimestamp(entry.time, UTC)
             for index, change in enumerate(entry.changes):
                 if (cursor := entry.start + index + 1) > after:
-                    author = None if index < entry.timed else entry.agent
+                    author = change.author or (None if index < entry.timed else entry.agent)
                     yield Event(change.kind, change.name, change.action, author, time, cursor)

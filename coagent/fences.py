@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Protocol
 
-from coagent import checks
+from coagent import callbacks, checks
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Fence, Replica
 
@@ -18,8 +18,6 @@ class HasToken(Protocol):
 FenceArgument = HasToken | int | Iterable[HasToken | int] | None
 
 ambient: ContextVar[tuple[tuple[Replica, int], ...]] = ContextVar("coagent.ambient", default=())
-# Set for a call from the sync API, whose blocks run in a thread that cannot be interrupted.
-from_thread: ContextVar[bool] = ContextVar("coagent.from_thread", default=False)
 
 
 def current(replica: Replica, named: FenceArgument = None) -> Fence:
@@ -38,7 +36,9 @@ class Block:
 
     def __init__(self, replica: Replica, holding: Holding, token: int) -> None:
         self._holding, self._outer, self._outer_on_end = holding, ambient.get(), holding.on_end
-        self._task = None if from_thread.get() else asyncio.current_task()
+        self._task = (
+            None if callbacks.caller.get() else asyncio.current_task()
+        )  # a thread cannot be interrupted
         self._interrupted = False
         ambient.set((*self._outer, (replica, token)))
         if self._task:

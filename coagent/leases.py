@@ -11,6 +11,7 @@ from coagent import checks, contention, fences, limits
 from coagent.decisions import decide
 from coagent.errors import CoagentError, Indeterminate, InvalidState, InvalidValue, LeaseLost, LimitExceeded
 from coagent.machine.expiry import Extend, Release, renewed_as
+from coagent.machine.leases import Acquire
 from coagent.machine.state import LeaseKind, Refusal
 from coagent.replica.faults import out_of_reach
 from coagent.replica.renewals import Holding
@@ -113,7 +114,9 @@ class Lease:
             raise InvalidState("This lease is in use. Call ws.lease() for each block.")
         replica = self._replica
         fence = fences.current(replica, self._fence)
-        holding, token = await contention.acquire(replica, "lease", self.names, self.ttl, self._wait, fence)
+        holding, token = await contention.acquire(
+            replica, Acquire("lease", self.names, self.ttl), self._wait, fence
+        )
         try:
             while (now := replica.loop.time()) > holding.confirmed + self.ttl * 0.75:
                 await decide(replica, Extend(token), ())  # the grant was slow, and little of its ttl is sure

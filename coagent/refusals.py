@@ -11,6 +11,7 @@ from coagent.errors import (
     LeaseLost,
     LimitExceeded,
     NotFound,
+    ThreadChanged,
     VersionConflict,
 )
 from coagent.machine.expiry import renewed_as
@@ -33,6 +34,8 @@ async def error_for(replica: Replica, refusal: Refusal) -> CoagentError:
             from coagent.records import read_record  # records are written through this module
 
             return VersionConflict(subject, await read_record(replica, subject))
+        case "length":
+            return ThreadChanged(subject, refusal.token)
         case "budget":
             return BudgetExceeded(subject, *values.decode(refusal.value))
         case "missing":

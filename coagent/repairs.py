@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 
 from coagent.errors import Damaged, NotFound, Unavailable
-from coagent.machine import wire
+from coagent.machine import series, wire
 from coagent.machine.bulk import Blob, Held, Packed
 from coagent.machine.fold import apply
 from coagent.machine.state import State
@@ -102,6 +102,11 @@ def _values(state: State) -> Iterator[tuple[tuple[str, str], Held | None]]:
     for name, document in state.documents.items():
         kind = "case" if name.startswith("case:") else "task"
         yield from (((kind, name[5:]), held) for held in document.updates)
+    for name, thread in state.threads.items():
+        yield from ((("thread", name), held) for held in (*series.items(thread.messages), thread.summary))
+    for id, run in state.runs.items():
+        asked = [held for wait in (run.waits or {}).values() for held in (wait.prompt, wait.answer)]
+        yield from ((("run", id), held) for held in (*series.items(run.journal), *asked))
     for name, versions in state.artifacts.items():
         yield from ((("artifact", name), held) for version in versions for held in version.chunks)
 

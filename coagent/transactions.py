@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from coagent import checks, fences, values
 from coagent.board.specs import TaskOptions, in_order, make_spec
 from coagent.decisions import decide
-from coagent.errors import InvalidState
+from coagent.errors import InvalidState, VersionConflict
 from coagent.machine.claims import Complete
 from coagent.machine.planning import AddTasks, TaskSpec
 from coagent.machine.records import ABSENT, DeleteRecord, Increment, Number, Put, check_version
+from coagent.machine.threads import Append
 from coagent.machine.transactions import Commit, Write
 from coagent.records import Record, check_lifetime, increment_command, read_record
 from coagent.records import check_version as version_argument
 from coagent.refusals import error_for
 from coagent.replica.blobs import carry, carry_value
 from coagent.replica.replica import Replica
+from coagent.threads import Thread, append_command
 
 if TYPE_CHECKING:
     from coagent.board.claim import Claim
@@ -33,6 +35,8 @@ class Transaction:
         self._checked_at = 0
         self._records: dict[str, Put | DeleteRecord | Increment] = {}
         self._values: dict[str, bytes] = {}
+        self._appends: list[Append] = []
+        self._step: Write | None = None
         self._tasks: list[TaskSpec] = []
         self._completions: dict[int, tuple[Claim, Complete]] = {}
         self._entered = self._over = False
@@ -77,6 +81,11 @@ class Transaction:
             raise _mixed(name)
         self._records[name] = increment_command(name, amount, maximum, key, None)
 
+    def append(self, thread: str | Thread, *messages: Any, key: str | None = None) -> None:
+        self._check_open()
+        name: Any = getattr(thread, "name", thread)
+        self._appends.append(append_command(self._replica, name, messages, key))
+
     def add_task(self, title: str, **options: Unpack[TaskOptions]) -> str:
         """Takes the arguments of `board.add`, and returns the id."""
         self._check_open()
@@ -86,6 +95,14 @@ class Transaction:
     def complete(self, claim: Claim, result: Any = None) -> None:
         self._check_open()
         self._completions.setdefault(claim.token, (claim, Complete(claim.token, carry_value(result))))
+
+    def _record(self, step: Write) -> None:
+        self._step = step
+
+    def _lost_race(self, conflict: VersionConflict) -> bool:
+        """Whether running again could end otherwise: what it read has changed since."""
+        version = conflict.current.version if conflict.current else ABSENT
+        return self._reads.get(conflict.key, version) != version
 
     def _check_open(self) -> None:
         if self._over or not self._entered:
@@ -104,7 +121,7 @@ class Transaction:
         return self._reads.get(key, ABSENT) if version is None else version_argument(version)
 
     def _writes(self) -> list[Write]:
-        writes: list[Write] = list(self._records.values())
+        writes: list[Write] = [*self._records.values(), *self._appends, *([self._step] if self._step else [])]
         if self._tasks:
             writes.append(AddTasks(in_order(self._tasks)))
         return writes + [command for _, command in self._completions.values()]
@@ -122,8 +139,9 @@ class Transaction:
             with ExitStack() as stack:
                 for claim, _ in self._completions.values():
                     stack.enter_context(claim._ending_elsewhere())
+                fence = fences.current(self._replica, self._fence)
                 await decide(
-                    self._replica, Commit(self._reads, writes), fences.current(self._replica, self._fence)
+                    self._replica, Commit(self._reads, writes), fence, patient=self._step is not None
                 )
                 for claim, _ in self._completions.values():
                     claim._mark_ended()

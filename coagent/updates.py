@@ -55,8 +55,10 @@ class Update:
             if isawaitable(self.result):
                 self.result = await self.result
             return values.encode(self.result)
-        except Exception as error:
-            self.error = error
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            self.error = error  # a cancellation of its own must not end the others' updates
             return None
 
     def settle(self, error: BaseException | None = None) -> None:
@@ -125,10 +127,8 @@ class Chain:
             update.settle()
 
     async def _take_turn(self) -> None:
-        replica, names = self._replica, (self.key,)
-        self._turn, self._token = await contention.acquire(
-            replica, "turn", names, contention.TURN_TTL, None, self._fence
-        )
+        replica = self._replica
+        self._turn, self._token = await contention.take_turn(replica, (self.key,), None, self._fence)
         self._turn_ends = replica.loop.time() + LONGEST_TURN
 
     async def _try(self, updates: list[Update]) -> Refusal | None:

@@ -1,10 +1,12 @@
 """A workspace: everything that one connection offers."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from coagent import checks, copies, events, fences, limits
 from coagent.artifacts import Artifacts
@@ -21,7 +23,14 @@ from coagent.machine.state import Status
 from coagent.machine.wire import FORMAT
 from coagent.records import Records
 from coagent.replica.replica import Replica
+from coagent.runs.ownership import Wait
+from coagent.runs.run import Run
+from coagent.runs.runs import Runs
+from coagent.threads import Thread
 from coagent.transactions import Transaction
+
+if TYPE_CHECKING:
+    from coagent.context import Context
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class Overview:
     records: int
     cases: int
     artifacts: int
+    threads: int
+    runs: int
     leases: int
     agents: list[str]  # of the connections that have been active lately
     position: int
@@ -40,12 +51,20 @@ class Overview:
 RECENTLY = 60.0
 
 
+def _unwrapped(items: Iterable[Any]) -> list[Any]:
+    """The sync API's handles stand for async ones."""
+    many = isinstance(items, Iterable) and not isinstance(items, str | dict)
+    return [getattr(item, "_inner", item) for item in (items if many else [items])]
+
+
 class Workspace:
     def __init__(self, replica: Replica, name: str) -> None:
         self._replica = replica
         self.name, self.agent = name, replica.agent
         self.board = Board(replica)
         self.records = Records(replica)
+        self.runs = Runs(replica)
+        self._assembler: Any = None
         self.artifacts = Artifacts(replica)
 
     def __repr__(self) -> str:
@@ -74,6 +93,51 @@ class Workspace:
         return sorted(
             name.partition(":")[2] for name in self._replica.state.documents if name.startswith(start)
         )
+
+    async def thread(self, name: str) -> Thread:
+        """It comes to exist with its first message."""
+        self._replica.check()
+        return Thread(self._replica, name)
+
+    async def threads(self, prefix: str = "", *, fresh: bool = True) -> list[str]:
+        """The names of the threads, sorted."""
+        prefix = checks.text(prefix, "prefix", limits.NAME_CHARACTERS)
+        await self._replica.catch_up() if fresh else self._replica.check()
+        return sorted(name for name in self._replica.state.threads if name.startswith(prefix))
+
+    def run(self, id: str, *, ttl: float = 10, wait: Wait = "if_dead") -> Run:
+        """A durable run, for a `with` block. It has one owner at a time.
+
+        By default this takes over from an owner that has crashed, within `ttl` and a short grace, and
+        raises `LeaseHeld` once an owner shows that it is alive. `wait` in seconds, or None, queues instead.
+        """
+        return Run(self._replica, id, ttl, wait)
+
+    async def context(
+        self,
+        query: str,
+        *,
+        sources: Iterable[Any] = (),
+        pinned: Iterable[Any] = (),
+        system: str | None = None,
+        budget: int = 2000,
+        count_tokens: Callable[[str], int] | None = None,
+        **options: Any,
+    ) -> Context:
+        """What is still true and what matters for `query`, within `budget` tokens."""
+        from coagent.context import assembler_for  # built on the public API
+
+        self._assembler = self._assembler or assembler_for(self)
+        context: Context = await self._assembler(
+            query,
+            sources=_unwrapped(sources),
+            pinned=_unwrapped(pinned),
+            system=system,
+            budget=budget,
+            count_tokens=count_tokens,
+            **options,
+        )
+        return context
 
     def transaction(self, *, fence: FenceArgument = None) -> Transaction:
         return Transaction(self._replica, fence)
@@ -108,8 +172,10 @@ class Workspace:
         cases = sum(name.startswith("case:") for name in state.documents)
         leases = sum(lease.granted and lease.kind == "lease" for lease in state.leases.rows.values())
         snapshot = state.upkeep.snapshots[-1].position if state.upkeep.snapshots else None
-        records, artifacts = len(state.records), len(state.artifacts)
-        return Overview(tasks, records, cases, artifacts, leases, agents, state.position, snapshot, FORMAT)
+        sizes = len(state.artifacts), len(state.threads), len(state.runs)
+        return Overview(
+            tasks, len(state.records), cases, *sizes, leases, agents, state.position, snapshot, FORMAT
+        )
 
     async def prune(self, *, older_than: float, fence: FenceArgument = None) -> int:
         """Delete what has been finished or superseded for that many seconds, and return how many."""

@@ -145,6 +145,7 @@ class Board:
         take = Take(check_skills(skills), check_ttl(ttl), True)
         self._replica.check()
         self._seekers.mind_overdue_claims()
+        callbacks.caller.set(None)  # handlers need threads of their own, to run side by side
         run = callbacks.as_async(handler, self._replica.tuning.threads)
         worker = Worker(self._replica, self._seekers, run, take, stop)
         await worker.run(concurrency, until_idle)

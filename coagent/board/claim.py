@@ -6,21 +6,34 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from coagent import checks, contention, fences
 from coagent.board.task import Task, has_card, read_tasks
 from coagent.decisions import decide
-from coagent.errors import CoagentError, Indeterminate, LeaseLost, NotFound, Suspended, TaskFailed
+from coagent.errors import (
+    CoagentError,
+    Indeterminate,
+    LeaseLost,
+    NotFound,
+    Suspended,
+    TaskCancelled,
+    TaskFailed,
+)
 from coagent.leases import check_names, check_ttl, check_wait
 from coagent.machine.claims import SUSPENDED, AwaitTasks, Complete, Fail
 from coagent.machine.expiry import Extend, Release
+from coagent.machine.leases import Acquire
+from coagent.machine.runs import Park
 from coagent.machine.state import FINISHED, Outcome, Refusal, State, TaskRow
 from coagent.refusals import error_for
 from coagent.replica.blobs import carry_value
 from coagent.replica.faults import out_of_reach
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Replica
+
+if TYPE_CHECKING:
+    from coagent.runs.run import Run
 
 ERROR_CHARACTERS = 2000
 Ending = Complete | Fail | Release
@@ -36,6 +49,13 @@ def describe(error: object) -> str:
     return text[:ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
 
 
+def is_suspension(error: BaseException | None) -> bool:
+    """A task group wraps what its tasks raise."""
+    return isinstance(error, Suspended) or (
+        isinstance(error, BaseExceptionGroup) and bool(error.subgroup(Suspended))
+    )
+
+
 class Claim:
     """In `async with`, an exception fails the attempt and a clean exit completes the task.
 
@@ -49,6 +69,7 @@ class Claim:
         self.task = task
         self.token = holding.ticket
         self._ending: asyncio.Future[Outcome] | None = None
+        self._run: Run | None = None
         self._blocks: list[fences.Block] = []
 
     def __repr__(self) -> str:
@@ -98,11 +119,17 @@ class Claim:
 
     async def reserve(self, *names: str, wait: float | None = None) -> None:
         """Lease these names until the claim ends."""
-        replica, ttl = self._replica, self._holding.ttl
-        fence = fences.current(replica, self)
+        request = Acquire("lease", check_names(names), self._holding.ttl, owner=self.token)
         await contention.acquire(
-            replica, "lease", check_names(names), ttl, check_wait(wait), fence, self.token
+            self._replica, request, check_wait(wait), fences.current(self._replica, self)
         )
+
+    def run(self) -> Run:
+        """The task's own durable run, for a `with` block. It has the task's id."""
+        from coagent.runs.run import Run  # runs are built on claims
+
+        self._run = self._run or Run(self._replica, self.task.id, self._holding.ttl, None, self)
+        return self._run
 
     async def wait_for(self, ids: Iterable[str], *, settled: bool = False) -> dict[str, Task]:
         """These tasks, once they are done. Until then the claim is given up, by raising `Suspended`.
@@ -110,6 +137,11 @@ class Claim:
         A failed or cancelled one raises `TaskFailed`, unless `settled` accepts those too.
         """
         replica, wanted = self._replica, checks.names(ids, "ids")
+        if current := self._run and self._run._current:
+            known = replica.state.board.tasks
+            if any(id in known and known[id].status not in FINISHED for id in wanted):
+                current.check_may_advance()
+                await current.until_quiet()
         await self._suspend_if(AwaitTasks(self.token, wanted, bool(settled)))
         tasks = await read_tasks(replica, lambda state: [find_task(state, id) for id in wanted])
         for task in tasks:
@@ -119,10 +151,12 @@ class Claim:
             return await self.wait_for(wanted, settled=settled)
         return {task.id: task for task in tasks}
 
-    async def _suspend_if(self, command: AwaitTasks) -> None:
+    async def _suspend_if(self, command: AwaitTasks | Park) -> None:
         with self._ending_elsewhere():
-            if await decide(self._replica, command, fences.current(self._replica)) == SUSPENDED:
+            if await decide(self._replica, command, fences.current(self._replica), patient=True) == SUSPENDED:
                 self._mark_ended()
+                if self._run and self._run._current:
+                    self._run._current.suspended = True
                 raise Suspended
 
     @contextmanager
@@ -142,7 +176,7 @@ class Claim:
     def _begin_ending(self, command: Ending) -> asyncio.Future[Outcome]:
         """It outlasts an outage, and the claim is renewed until it is folded."""
         if self._ending is None:
-            holding = self._holding
+            holding, self._run = self._holding, None  # the two refer to each other
             self._ending = self._replica.start(command, fences.current(self._replica))
             holding.ending = True
             self._ending.add_done_callback(lambda ending: self._ended(ending, holding))
@@ -186,14 +220,18 @@ class Claim:
             self._replica.check()
             raise LeaseLost(self.token) from None
         if self._ending is None:
-            if error is None:
+            if error is None or self._is_own_cancellation(error):
                 await self.complete()
             elif isinstance(error, Exception):
                 with suppress(CoagentError):
                     await self.fail(error)
             elif not self._replica.failure:
                 self._begin_ending(Release(self.token))
-        return isinstance(error, Suspended) and self._holding.ended
+        return (is_suspension(error) or self._is_own_cancellation(error)) and self._holding.ended
+
+    def _is_own_cancellation(self, error: BaseException | None) -> bool:
+        """Its run has undone the effects by then, which is all that was left to do."""
+        return isinstance(error, TaskCancelled) and error.id == self.task.id and self.task.cancelling
 
 
 def find_task(state: State, id: str) -> TaskRow:

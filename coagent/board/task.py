@@ -122,6 +122,11 @@ class Task:
         ]
 
     @property
+    def cancelling(self) -> bool:
+        """It was cancelled, and runs once more to undo its effects."""
+        return self._row.cancelling is not None
+
+    @property
     def holder(self) -> str | None:
         return self._standing.holder
 
@@ -144,6 +149,8 @@ class Task:
     def why(self) -> str | None:
         """Why it is blocked, in words."""
         reasons = [how.format(repr(id)) for id, how in self._standing.blockers]
+        if self._row.parked:
+            reasons.append(f"waits for the answer or sleep {' or '.join(map(repr, self._row.parked))}")
         if self.ready_at:
             reasons.append(f"is delayed until {self.ready_at:%Y-%m-%d %H:%M:%S %Z}")
         return "; ".join(reasons) or None

@@ -7,12 +7,13 @@ from inspect import iscoroutinefunction
 from typing import Any, Protocol
 
 from coagent import fences
-from coagent.board.claim import Claim, Ending, describe
+from coagent.board.claim import Claim, Ending, describe, is_suspension
 from coagent.board.seeking import Seekers
-from coagent.errors import CoagentError, Indeterminate, LeaseLost, Suspended, Unavailable
+from coagent.errors import CoagentError, Indeterminate, LeaseLost, Unavailable
 from coagent.machine.claims import Complete, Fail, Take
 from coagent.machine.expiry import Release
-from coagent.machine.state import FINISHED, Board, Refusal
+from coagent.machine.runs import open_waits
+from coagent.machine.state import FINISHED, Refusal, State
 from coagent.machine.tasks import best_ready, can_do, waits_for
 from coagent.replica.blobs import carry_value
 from coagent.replica.faults import RETRY
@@ -50,7 +51,6 @@ class Worker:
         self._idle: dict[asyncio.Task[Any], None] = {}
 
     async def run(self, concurrency: int, until_idle: bool) -> None:
-        fences.from_thread.set(False)
         try:
             async with asyncio.TaskGroup() as group:
                 slots = [group.create_task(self._slot()) for _ in range(concurrency)]
@@ -80,7 +80,7 @@ class Worker:
     async def _stop_when_idle(self) -> None:
         replica, skills = self._replica, self._take.skills
         while True:
-            if has_work(replica.state.board, skills):
+            if has_work(replica.state, skills):
                 await replica.changed("task")
                 await asyncio.sleep(IDLE_SURVEY)
                 continue
@@ -90,7 +90,7 @@ class Worker:
                 replica.check()
                 await asyncio.sleep(RETRY)
                 continue
-            if not has_work(replica.state.board, skills):
+            if not has_work(replica.state, skills):
                 return self._stop_now()
 
     async def _slot(self) -> None:
@@ -142,8 +142,10 @@ class Worker:
             result = await self._handler(claim)
         except BaseException as error:
             slot = asyncio.current_task()
-            if claim._leave(error) or isinstance(error, Suspended):
+            if claim._leave(error) or is_suspension(error):
                 return Release(token)
+            if claim._is_own_cancellation(error):
+                return Complete(token, carry_value(None))
             is_own_cancellation = isinstance(error, asyncio.CancelledError) and slot and not slot.cancelling()
             if not (isinstance(error, Exception) or is_own_cancellation):
                 if not self._replica.failure:
@@ -160,26 +162,30 @@ class Worker:
             return Fail(token, describe(f"Its result cannot be stored: {error}"), False)
 
 
-def has_work(board: Board, skills: tuple[str, ...]) -> bool:
+def has_work(state: State, skills: tuple[str, ...]) -> bool:
     """Whether a task for these skills is ready, claimed, or waits only for what can still happen."""
-    tasks = board.tasks
+    board, tasks = state.board, state.board.tasks
     if best_ready(board, skills) or any(can_do(skills, tasks[id].needs) for id in board.by_status["claimed"]):
         return True
     stuck: dict[str, bool] = {}
     for id in board.by_status["blocked"]:
-        if can_do(skills, tasks[id].needs) and not _is_stuck(board, id, stuck):
+        if can_do(skills, tasks[id].needs) and not _is_stuck(state, id, stuck):
             return True
     return False
 
 
-def _is_stuck(board: Board, id: str, known: dict[str, bool]) -> bool:
+def _is_stuck(state: State, id: str, known: dict[str, bool]) -> bool:
     """Whether it cannot go on until a person steps in."""
-    stack = [id]
+    board, stack = state.board, [id]
     while stack:
         task = board.tasks[stack[-1]]
         others = list(waits_for(board, task)) if task.status == "blocked" else []
         if unknown := [other for other in others if other not in known]:
             stack += unknown
         else:
-            known[stack.pop()] = task.status in FINISHED or any(known[other] for other in others)
+            waits = open_waits(state.runs[task.id]) if task.parked else {}
+            needs_answer = bool(task.parked) and all(waits[name].due is None for name in task.parked)
+            known[stack.pop()] = (
+                task.status in FINISHED or needs_answer or any(known[other] for other in others)
+            )
     return known[id]

@@ -47,12 +47,13 @@ class Bulk(Struct, array_like=True):
     shares: dict[int, int] = field(default_factory=dict)
 
     def keep(self, value: Value) -> Held:
+        return value if isinstance(value, bytes) and len(value) <= TINY else self.number(value)
+
+    def number(self, value: Value) -> int:
         if isinstance(value, Blob):
             self.last_blob -= 1
             self.blobs[self.last_blob] = value
             return self.last_blob
-        if len(value) <= TINY:
-            return value
         segment = self.segments.get(self.filling)
         if segment is None:
             segment = self.segments[self.filling] = Segment()
@@ -68,10 +69,9 @@ class Bulk(Struct, array_like=True):
         """For a value that must stay in memory, unless it is already a blob."""
         return value if isinstance(value, bytes) else self.keep(value)
 
-    def share(self, held: Held) -> Held:
+    def share(self, held: int) -> int:
         """Let one more row hold the value."""
-        if isinstance(held, int):
-            self.shares[held] = self.shares.get(held, 0) + 1
+        self.shares[held] = self.shares.get(held, 0) + 1
         return held
 
     def drop(self, held: Held | None) -> None:

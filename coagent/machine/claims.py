@@ -6,7 +6,7 @@ Giving a claim back, or giving it up to wait for other tasks, costs nothing.
 
 from coagent.machine import leases, tasks
 from coagent.machine.bulk import Value
-from coagent.machine.command import Command, Fold
+from coagent.machine.command import Change, Command, Fold
 from coagent.machine.state import FINISHED, AttemptRow, Ending, LeaseRow, Outcome, Refusal, State, TaskRow
 
 LONGEST_BACKOFF = 300.0
@@ -90,6 +90,7 @@ def end_attempt(fold: Fold, lease: LeaseRow, outcome: Ending, error: str | None)
 def fail(fold: Fold, lease: LeaseRow, outcome: Ending, error: str, *, retry: bool = True) -> None:
     task = end_attempt(fold, lease, outcome, error)
     task.failures += 1
+    fold.changes.append(Change("task", task.id, f"attempt_{outcome}", lease.agent))
     if not retry or task.failures >= task.max_attempts:
         tasks.finish(fold, task, "failed")
         return
@@ -119,7 +120,8 @@ class Complete(EndClaim):
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         task = end_attempt(fold, fold.state.leases.rows[self.token], "done", None)
-        task.result = fold.state.bulk.keep(self.result)
+        if task.cancelling is None:
+            task.result = fold.state.bulk.keep(self.result)
         tasks.finish(fold, task, "done")
         return None
 

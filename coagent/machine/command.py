@@ -15,6 +15,7 @@ class Change(Struct, gc=False):
     kind: Kind
     name: str
     action: str
+    author: str | None = None  # where that is not the entry's writer
 
 
 class Fold(Struct, gc=False):

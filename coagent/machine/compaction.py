@@ -7,6 +7,7 @@ from msgspec import Struct
 from coagent.machine import tasks, writers
 from coagent.machine.bulk import Blob
 from coagent.machine.command import Command, Fold
+from coagent.machine.runs import open_waits
 from coagent.machine.state import Outcome, SnapshotRow, State
 
 TURN = 20.0  # how long one compaction keeps others from starting
@@ -55,6 +56,8 @@ def _drop_outdated(state: State) -> None:
 def _is_set(state: State, due: float, kind: str, name: str) -> bool:
     if kind == "record":
         return name in state.records and state.records[name].expires == due
+    if kind == "wait":
+        return name in state.runs and any(wait.due == due for wait in open_waits(state.runs[name]).values())
     task = state.board.tasks.get(name)
     if task and kind == "timeout":
         return bool(task.token) and state.leases.rows[task.token].deadline == due

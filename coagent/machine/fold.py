@@ -3,7 +3,7 @@
 from heapq import heappop
 
 from coagent.errors import Damaged, HistoryChanged, UpgradeRequired
-from coagent.machine import claims, compaction, expiry, leases, records, tasks, wire, writers
+from coagent.machine import claims, compaction, expiry, leases, records, runs, tasks, wire, writers
 from coagent.machine.command import Fold
 from coagent.machine.restoring import NUMBERS_PER_ENTRY
 from coagent.machine.state import Outcome, Refusal, State
@@ -13,7 +13,12 @@ ENTRY_WEIGHT = 128
 CALL_WEIGHT = 48
 BLOB_BYTES_PER_WEIGHT = 16
 
-_ON_TIMER = {"delay": tasks.end_delay, "timeout": claims.time_out, "record": records.expire}
+_ON_TIMER = {
+    "delay": tasks.end_delay,
+    "timeout": claims.time_out,
+    "record": records.expire,
+    "wait": runs.time_out,
+}
 
 
 def apply(state: State, position: int, timestamp: int, data: bytes) -> tuple[wire.Message | None, Fold]:

@@ -10,7 +10,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 
-from coagent.machine.command import Change, Command, Fold, check_room
+from coagent.machine.command import Change, Command, Fold, Kind, check_room
 from coagent.machine.state import LeaseKind, LeaseRow, Leases, Outcome, Refusal
 
 
@@ -85,7 +85,7 @@ class Acquire(Command):
     kind: LeaseKind
     names: tuple[str, ...]
     ttl: float
-    queue: bool
+    queue: bool = False
     owner: int = 0
 
     def _request(self, fold: Fold, fence: tuple[int, ...]) -> LeaseRow:
@@ -184,4 +184,8 @@ def _stop_waiting(leases: Leases, lease: LeaseRow) -> None:
 
 
 def _announce(fold: Fold, lease: LeaseRow, action: str) -> None:
-    fold.changes += [Change("lease", name, action) for name in lease.names]
+    fold.changes += [Change(topic(lease), name, action, lease.agent) for name in lease.names]
+
+
+def topic(lease: LeaseRow) -> Kind:
+    return "run" if lease.kind == "run" else "lease"

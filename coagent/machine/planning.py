@@ -187,9 +187,24 @@ def cancel(fold: Fold, root: TaskRow, why: str) -> None:
     family = [root]
     for task in family:
         family += [fold.state.board.tasks[id] for id in task.children or ()]
-        if task.status in FINISHED:
+        if task.status in FINISHED or task.cancelling is not None:
             continue
         if task.status == "claimed":
             claims.end_attempt(fold, fold.state.leases.rows[task.token], "cancelled", why)
-        task.error = why
-        tasks.finish(fold, task, "cancelled")
+        run = fold.state.runs.get(task.id)
+        if run and run.of_task and run.has_effects:
+            _turn_back(fold, task, why)
+        else:
+            task.error = why
+            tasks.finish(fold, task, "cancelled")
+
+
+def _turn_back(fold: Fold, task: TaskRow, why: str) -> None:
+    """Only its handler can undo its effects, so it runs once more and then ends as cancelled."""
+    task.cancelling, task.error, task.failures, task.parked, task.not_before = why, None, 0, (), None
+    tasks.stop_awaiting(fold.state.board, task)
+    fold.changes.append(Change("task", task.id, "cancelling"))
+    if task.status == "claimed":
+        tasks.reopen(fold, task)
+    else:
+        tasks.settle(fold, task)

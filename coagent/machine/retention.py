@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from coagent.machine import artifacts, documents
+from coagent.machine import artifacts, documents, runs, threads
 from coagent.machine.command import Change, Command, Fold
 from coagent.machine.state import FINISHED, Board, Outcome, Refusal, TaskRow
 
-Deletable = Literal["task", "case", "artifact"]
+Deletable = Literal["task", "case", "artifact", "thread", "run"]
 
 
 def _needed_by(board: Board, task: TaskRow) -> Iterator[str]:
@@ -31,6 +31,10 @@ def _remove_task(fold: Fold, task: TaskRow) -> None:
     state.bulk.drop(task.result)
     if (card := documents.document_name("card", task.id)) in state.documents:
         documents.remove(fold, card)
+    if (run := state.runs.get(task.id)) and run.of_task:
+        run.of_task = False
+        if not runs.is_leased(state, task.id):
+            runs.remove(fold, task.id)
     fold.changes.append(Change("task", task.id, "deleted"))
 
 
@@ -44,7 +48,17 @@ class Delete(Command):
             return None if documents.document_name("case", self.name) in state.documents else missing
         if self.kind == "artifact":
             return None if self.name in state.artifacts else missing
+        if self.kind == "thread":
+            return None if self.name in state.threads else missing
         task = state.board.tasks.get(self.name)
+        if self.kind == "run":
+            if self.name not in state.runs:
+                return missing
+            is_needed = state.runs[self.name].of_task and task and task.status not in FINISHED
+            in_use = Refusal(
+                "state", self.name, f"Run {self.name!r} is in use. Let it end, or cancel its task."
+            )
+            return in_use if is_needed or runs.is_leased(state, self.name) else None
         if task is None:
             return missing
         if task.status not in FINISHED:
@@ -59,13 +73,17 @@ class Delete(Command):
             documents.remove(fold, documents.document_name("case", self.name))
         elif self.kind == "artifact":
             artifacts.remove(fold, self.name)
+        elif self.kind == "thread":
+            threads.remove(fold, self.name)
+        elif self.kind == "run":
+            runs.remove(fold, self.name)
         else:
             _remove_task(fold, fold.state.board.tasks[self.name])
         return None
 
 
 class Prune(Command):
-    """Deletes tasks that finished, and artifact versions that were superseded, long enough ago."""
+    """Deletes the tasks, runs and artifact versions whose use ended long enough ago."""
 
     older_than: float
 
@@ -81,4 +99,18 @@ class Prune(Command):
             kept += [needed for needed in needs.get(id, ()) if old.pop(needed, None)]
         for task in old.values():
             _remove_task(fold, task)
-        return len(old) + artifacts.prune(fold.state, cutoff)
+        return len(old) + _prune_runs(fold, cutoff) + artifacts.prune(fold.state, cutoff)
+
+
+def _prune_runs(fold: Fold, cutoff: float) -> int:
+    """A task's run goes with the task. One that did not get to its end may yet be resumed, and stays."""
+    state = fold.state
+    old = [
+        id
+        for id, run in state.runs.items()
+        if run.end == "done" and run.finished is not None and run.finished <= cutoff
+        if not run.of_task and not runs.is_leased(state, id)
+    ]
+    for id in old:
+        runs.remove(fold, id)
+    return len(old)

@@ -15,9 +15,11 @@ STATUSES: tuple[Status, ...] = ("blocked", "ready", "claimed", "done", "failed",
 FINISHED = ("done", "failed", "cancelled")
 Ending = Literal["done", "failed", "lost", "timeout", "cancelled"]
 LeaseKind = Literal["lease", "turn", "claim", "run"]
-TimerKind = Literal["delay", "timeout", "record"]
+TimerKind = Literal["delay", "timeout", "record", "wait"]
+RunEnd = Literal["done", "failed", "stuck", "cancelled"]
+WaitStatus = Literal["open", "answered", "expired", "over"]
 Reason = Literal[
-    "lost", "held", "version", "budget", "missing", "cycle", "state", "value", "limit", "stale_blob"
+    "lost", "held", "version", "budget", "missing", "cycle", "state", "value", "limit", "stale_blob", "length"
 ]
 Names = dict[str, None]  # a set that keeps its order
 
@@ -128,6 +130,8 @@ class TaskRow(Row):
     waiters: Names | None = None
     readers: Names | None = None  # every task that has waited for it, and may do so again on a retry
     trace: str | None = None
+    parked: tuple[str, ...] = ()  # the questions and sleeps that it gave up its claim for
+    cancelling: str | None = None  # why; it runs once more, to undo its effects
 
 
 class Line(Row):
@@ -160,6 +164,43 @@ class ArtifactRow(Row):
     author: str
     time: float
     written: float
+
+
+class ThreadRow(Row):
+    messages: bytearray  # a series
+    generation: int
+    keys: dict[str, int] | None = None  # with the length that each append left
+    summary: Held | None = None
+    covered: int = 0
+
+
+class WaitRow(Row):
+    """A question or, without a prompt, a sleep."""
+
+    fingerprint: bytes
+    at: int  # the journal's length when it began
+    time: float
+    status: WaitStatus = "open"
+    due: float | None = None
+    ended: float | None = None
+    prompt: Held | None = None
+    answer: Held | None = None
+    answered_by: str | None = None
+
+
+class RunRow(Row):
+    seed: bytes
+    journal: bytearray  # a series
+    author: str
+    time: float
+    end: RunEnd | None = None  # of the last pass
+    finished: float | None = None
+    of_task: bool = False
+    has_effects: bool = False
+    error: str | None = None
+    waits: dict[str, WaitRow] | None = None
+    inherited: int = 0  # how many entries a fork began with
+    forked_from: str | None = None
 
 
 class SnapshotRow(Row):
@@ -196,3 +237,6 @@ class State(Struct, array_like=True):
     documents: dict[str, DocumentRow] = field(default_factory=dict)
     erased: dict[bytes, tuple[int, float]] = field(default_factory=dict)  # a deleted document's cursor, time
     artifacts: dict[str, list[ArtifactRow]] = field(default_factory=dict)  # versions, oldest first
+    threads: dict[str, ThreadRow] = field(default_factory=dict)
+    runs: dict[str, RunRow] = field(default_factory=dict)
+    asking: Names = field(default_factory=dict)  # the runs that have an open question

@@ -3,7 +3,8 @@
     blocked <-> ready -> claimed -> done | failed | cancelled
 
 An unclaimed, unfinished task is ready when its dependencies are done, its delay is over, it awaits no
-other task, and it is first in its `serial` line with none of that line running. `done` is final.
+other task, answer or sleep, and it is first in its `serial` line with none of that line running.
+`done` is final.
 """
 
 from bisect import bisect_left, insort
@@ -15,7 +16,8 @@ from coagent.machine.state import FINISHED, Board, Line, Names, Status, TaskRow
 
 
 def is_free(board: Board, task: TaskRow) -> bool:
-    if task.unmet or task.awaits or task.not_before is not None:
+    unmet = task.unmet and task.cancelling is None
+    if unmet or task.awaits or task.parked or task.not_before is not None:
         return False
     if task.serial is None:
         return True
@@ -87,8 +89,10 @@ def with_name(names: Names | None, name: str) -> Names:
 
 def finish(fold: Fold, task: TaskRow, status: Status) -> None:
     state, tasks = fold.state, fold.state.board.tasks
+    if task.cancelling is not None:
+        status, task.error, task.cancelling = "cancelled", task.error or task.cancelling, None
     set_status(fold, task, status)
-    task.finished, task.not_before = state.now, None
+    task.finished, task.not_before, task.parked = state.now, None, ()
     if status == "done" and isinstance(task.payload, bytes):
         task.payload = state.bulk.keep(task.payload)
     if task.awaits:
@@ -143,7 +147,7 @@ def place_in_line(board: Board, task: TaskRow) -> int:
 
 def waits_for(board: Board, task: TaskRow) -> Iterator[str]:
     """The tasks that must end before this one can start."""
-    if task.unmet:
+    if task.unmet and task.cancelling is None:
         yield from (id for id in task.after if board.tasks[id].status != "done")
     yield from task.awaits or ()
     if task.serial is not None and task.status not in FINISHED and (place := place_in_line(board, task)):

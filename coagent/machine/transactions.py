@@ -4,9 +4,11 @@ from coagent.machine.claims import Complete
 from coagent.machine.command import Command, Fold
 from coagent.machine.planning import AddTasks
 from coagent.machine.records import DeleteRecord, Increment, Put, check_version
+from coagent.machine.runs import Record
 from coagent.machine.state import Outcome, Refusal
+from coagent.machine.threads import Append
 
-Write = Put | DeleteRecord | Increment | AddTasks | Complete
+Write = Put | DeleteRecord | Increment | AddTasks | Append | Record | Complete
 
 
 class Commit(Command):

@@ -16,6 +16,8 @@ from coagent.machine import (
     planning,
     restoring,
     retention,
+    runs,
+    threads,
     transactions,
     writers,
 )
@@ -46,6 +48,14 @@ AnyCommand = (
     | artifacts.Publish
     | retention.Delete
     | retention.Prune
+    | threads.Summarize
+    | threads.Truncate
+    | runs.Own
+    | runs.EndPass
+    | runs.BeginWait
+    | runs.Answer
+    | runs.Park
+    | runs.Fork
     | writers.Leave
     | writers.Barrier
     | compaction.BeginCompaction

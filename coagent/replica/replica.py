@@ -60,6 +60,7 @@ class Replica:
         self.waiters, self.feed = Waiters(), Feed(self)
         self.shelf, self.compactor = Shelf(self), Compactor(self)
         self.tasks: dict[asyncio.Task[Any], None] = {}
+        self.owned_runs: dict[str, Any] = {}  # the passes under way, by id
         self.challenging: set[int] = set()  # tickets whose challenge is on its way
         self._merging = threading.Lock()
         self._asking = asyncio.Lock()

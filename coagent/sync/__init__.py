@@ -10,9 +10,33 @@ from anyio.from_thread import start_blocking_portal
 
 import coagent
 from coagent.connecting import Url
-from coagent.sync.handles import Artifacts, Board, Claim, Lease, Records, Transaction, Workspace
+from coagent.sync.handles import (
+    Artifacts,
+    Board,
+    Claim,
+    Lease,
+    Records,
+    Run,
+    Runs,
+    Thread,
+    Transaction,
+    Workspace,
+)
 
-__all__ = ["Artifacts", "Board", "Claim", "Lease", "Records", "Transaction", "Workspace", "connect", "repair"]
+__all__ = [
+    "Artifacts",
+    "Board",
+    "Claim",
+    "Lease",
+    "Records",
+    "Run",
+    "Runs",
+    "Thread",
+    "Transaction",
+    "Workspace",
+    "connect",
+    "repair",
+]
 
 
 @contextmanager

@@ -4,12 +4,14 @@ import asyncio
 import concurrent.futures
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import suppress
-from functools import wraps
+from contextvars import copy_context
+from functools import partial, wraps
 from inspect import iscoroutinefunction
+from queue import Empty, SimpleQueue
 from types import TracebackType
-from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
-from coagent import fences
+from coagent import callbacks, fences
 from coagent.errors import CoagentError, InvalidState
 from coagent.replica.replica import Replica
 
@@ -17,15 +19,67 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class _Job(NamedTuple):
+    run: Callable[[], Any]
+    future: concurrent.futures.Future[Any]
+
+
+class _Call:
+    """One call from a thread, which runs the user's callbacks while it waits for the end."""
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self.over = False
+
+    def run(self, job: Callable[[], Any]) -> Awaitable[Any]:
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self.jobs.put(_Job(partial(copy_context().run, job), future))
+        if self.over:
+            self.close()
+        return asyncio.wrap_future(future)
+
+    def serve(self, replica: Replica) -> None:
+        while True:
+            try:
+                job = self.jobs.get(timeout=1)
+            except Empty:
+                if replica.loop.is_closed():
+                    replica.check()
+                continue
+            if job is None:
+                return
+            if job.future.set_running_or_notify_cancel():
+                _perform(job)
+
+    def close(self) -> None:
+        self.over = True
+        with suppress(Empty):
+            while True:
+                if (job := self.jobs.get_nowait()) and job.future.set_running_or_notify_cancel():
+                    job.future.set_exception(InvalidState("The thread that made this call has left it."))
+
+
+def _perform(job: _Job) -> None:
+    try:
+        job.future.set_result(job.run())
+    except (KeyboardInterrupt, SystemExit):
+        job.future.set_exception(asyncio.CancelledError())
+        raise
+    except StopIteration as error:  # no future can carry it
+        job.future.set_exception(RuntimeError(repr(error)))
+    except BaseException as error:
+        job.future.set_exception(error)
+
+
 def call(replica: Replica, start: Callable[[], Awaitable[T]]) -> T:
     """Run on the replica's loop with this thread's context, and bring back the blocks that it is now in."""
     if asyncio._get_running_loop() is replica.loop:
         raise InvalidState("The sync API would block its own event loop here. Use a plain `def` function.")
-    blocks = fences.ambient.get()
+    waiting, blocks = _Call(), fences.ambient.get()
 
     async def run() -> T:
         nonlocal blocks
-        fences.from_thread.set(True)
+        callbacks.caller.set(waiting)
         try:
             return await start()
         finally:
@@ -34,10 +88,9 @@ def call(replica: Replica, start: Callable[[], Awaitable[T]]) -> T:
     if replica.loop.is_closed():
         replica.check()
     future = asyncio.run_coroutine_threadsafe(run(), replica.loop)
+    future.add_done_callback(lambda _: waiting.jobs.put(None))
     try:
-        while not concurrent.futures.wait([future], timeout=1).done:
-            if future.cancelled() or replica.loop.is_closed():
-                replica.check()
+        waiting.serve(replica)
         return future.result()
     except concurrent.futures.CancelledError:
         replica.check()
@@ -45,6 +98,7 @@ def call(replica: Replica, start: Callable[[], Awaitable[T]]) -> T:
     finally:
         if not future.done() and not replica.loop.is_closed():
             future.cancel()  # Ctrl-C
+        waiting.close()
         fences.ambient.set(blocks)
 
 

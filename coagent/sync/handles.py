@@ -12,6 +12,38 @@ class Lease(BlockHandle, of=coagent.Lease):
     """A thread cannot be cancelled: it learns of a lost lease at its next write, or from `lost`."""
 
 
+class Run(BlockHandle, of=coagent.Run):
+    id: str
+    key = plain(coagent.Run.key)
+    errors = plain(coagent.Run.errors)
+    step = blocking(coagent.Run.step)
+    transaction = blocking(coagent.Run.transaction)
+    effect = blocking(coagent.Run.effect)
+    compensate = blocking(coagent.Run.compensate)
+    ask = blocking(coagent.Run.ask)
+    sleep = blocking(coagent.Run.sleep)
+
+
+class Runs(Handle, of=coagent.Runs):
+    get = blocking(coagent.Runs.get)
+    list = blocking(coagent.Runs.list)
+    questions = blocking(coagent.Runs.questions)
+    answer = blocking(coagent.Runs.answer)
+    resolve = blocking(coagent.Runs.resolve)
+    fork = blocking(coagent.Runs.fork)
+
+
+class Thread(Handle, of=coagent.Thread):
+    name: str
+    append = blocking(coagent.Thread.append)
+    info = blocking(coagent.Thread.info)
+    messages = blocking(coagent.Thread.messages)
+    history = blocking(coagent.Thread.history)
+    summarize = blocking(coagent.Thread.summarize)
+    pop = blocking(coagent.Thread.pop)
+    clear = blocking(coagent.Thread.clear)
+
+
 class Claim(BlockHandle, of=coagent.Claim):
     task: coagent.Task
     token: int
@@ -20,6 +52,7 @@ class Claim(BlockHandle, of=coagent.Claim):
     release = blocking(coagent.Claim.release)
     renew = blocking(coagent.Claim.renew)
     reserve = blocking(coagent.Claim.reserve)
+    run = giving(Run, coagent.Claim.run)
     wait_for = blocking(coagent.Claim.wait_for)
 
 
@@ -52,9 +85,10 @@ class Records(Handle, of=coagent.Records):
     increment = blocking(coagent.Records.increment)
 
     def update(self, key: str, fn: Callable[[Any], Any], **options: Any) -> Any:
-        """As the async `update`. `fn` runs in a thread, so it may block and use this API."""
-        off_loop = as_async(fn) if callable(fn) else fn
-        return call(self._replica, lambda: self._inner.update(key, off_loop, **options))
+        """As the async `update`. `fn` runs in this thread, so it may block and use this API."""
+        return call(
+            self._replica, lambda: self._inner.update(key, as_async(fn) if callable(fn) else fn, **options)
+        )
 
 
 class Transaction(BlockHandle, of=coagent.Transaction):
@@ -62,6 +96,7 @@ class Transaction(BlockHandle, of=coagent.Transaction):
     put = plain(coagent.Transaction.put)
     delete = plain(coagent.Transaction.delete)
     increment = plain(coagent.Transaction.increment)
+    append = plain(coagent.Transaction.append)
     add_task = plain(coagent.Transaction.add_task)
 
 
@@ -78,6 +113,11 @@ class Workspace(Handle, of=coagent.Workspace):
     board: Board
     records: Records
     artifacts: Artifacts
+    runs: Runs
+    run = giving(Run, coagent.Workspace.run)
+    thread = giving(Thread, coagent.Workspace.thread)
+    threads = blocking(coagent.Workspace.threads)
+    context = blocking(coagent.Workspace.context)
     flush = blocking(coagent.Workspace.flush)
     refresh = blocking(coagent.Workspace.refresh)
     case = blocking(coagent.Workspace.case)

@@ -1,0 +1,73 @@
+"""Questions and sleeps. Under a claim they give the claim up; otherwise the owner stays and waits."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from coagent import values
+from coagent.decisions import decide
+from coagent.errors import LeaseLost, RunChanged, Suspended
+from coagent.machine.runs import BeginWait, Park
+from coagent.machine.state import WaitRow
+from coagent.replica.blobs import carry_value
+from coagent.runs.journal import find_run
+from coagent.runs.passes import Pass
+
+if TYPE_CHECKING:
+    from coagent.board.claim import Claim
+
+SLEEP = b""  # in place of a prompt's fingerprint
+
+
+class Waits:
+    def __init__(self, current: Pass, claim: Claim | None) -> None:
+        self._pass, self._claim = current, claim
+        self._open: dict[str, None] = {}
+        self._parking = asyncio.Lock()
+
+    def _row(self, name: str) -> WaitRow | None:
+        return (find_run(self._pass.replica.state, self._pass.id).waits or {}).get(name)
+
+    def _is_open(self, name: str) -> bool:
+        return (row := self._row(name)) is not None and row.status == "open"
+
+    async def wait(self, name: str, prompt: Any, seconds: float | None, *, asking: bool) -> WaitRow:
+        current, replica = self._pass, self._pass.replica
+        fingerprint = values.fingerprint(prompt) if asking else SLEEP
+        current.begin(name, "question" if asking else "sleep")
+        row = self._row(name)
+        if row and row.fingerprint != fingerprint:
+            raise RunChanged(current.id, name, "was asked in other words")
+        if row is None or row.status == "open":
+            current.check_may_advance(name)
+        if row is None:
+            command = BeginWait(
+                current.id, name, carry_value(prompt) if asking else None, fingerprint, seconds
+            )
+            with current.working_on(name):
+                await decide(replica, command, current.tokens(), patient=True)
+        self._open[name] = None
+        try:
+            while self._is_open(name):
+                await (self._park(self._claim, name) if self._claim else self._stay())
+        finally:
+            del self._open[name]
+        row = self._row(name)
+        assert row
+        return row
+
+    async def _stay(self) -> None:
+        current = self._pass
+        if lost := [token for token in current.fence if token not in current.replica.state.leases.rows]:
+            raise LeaseLost(lost[0])
+        await current.replica.changed("run")
+
+    async def _park(self, claim: Claim, name: str) -> None:
+        current = self._pass
+        await current.until_quiet()
+        async with self._parking:
+            if current.suspended:
+                raise Suspended
+            if self._is_open(name):
+                await claim._suspend_if(Park(claim.token, tuple(self._open)))
