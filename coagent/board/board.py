@@ -76,6 +76,7 @@ class Board:
         row.not_before = replica.log_time() + spec.delay if spec.delay else None
         if not (row.unmet or spec.delay or spec.serial in replica.state.board.lines):
             row.status = "ready"
+        row.status = spec.status or row.status
         replica.merge(MergeTask(spec, replica.agent), self._unsent.setdefault(spec.id, _Unsent(row)))
         return spec.id
 

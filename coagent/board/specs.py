@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from random import Random
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from coagent import checks, limits
 from coagent.errors import DependencyCycle, InvalidValue
@@ -22,6 +22,7 @@ class TaskOptions(TypedDict, total=False):
     delay: float | None
     parent: str | None
     serial: str | None
+    status: Literal["done", "cancelled"] | None  # to bring in a task that has finished elsewhere
 
 
 _NO_PAYLOAD = carry_value(None)
@@ -54,6 +55,8 @@ def _check(option: str, value: Any) -> object:
             return checks.integer(value, option)
         case "max_attempts":
             return checks.integer(value, option, minimum=1)
+        case "status" if value not in ("done", "cancelled"):
+            raise InvalidValue(f"A new task's status can be 'done' or 'cancelled', not {value!r}.")
         case "timeout":
             return checks.duration(value, option)
         case "delay" | "backoff":
@@ -82,13 +85,13 @@ def make_specs(random: Random, tasks: Iterable[Mapping[str, Any]]) -> list[TaskS
 
 
 def in_order(specs: list[TaskSpec]) -> list[TaskSpec]:
-    """As given, except that a task comes after those it refers to. Of two with one id, the first counts."""
-    if not any(spec.after or spec.parent for spec in specs):
+    """As given, except that a task comes after its dependencies. Of two with one id, the first counts."""
+    if not any(spec.after for spec in specs):
         return specs
     by_id = {spec.id: spec for spec in reversed(specs)}
     placed: dict[str, TaskSpec] = {}
     for spec in specs:
-        path = {} if spec.id in placed else {spec.id: iter(by_id[spec.id].refers_to())}
+        path = {} if spec.id in placed else {spec.id: iter(by_id[spec.id].after)}
         while path:
             id, rest = next(reversed(path.items()))
             other = next((other for other in rest if other in by_id and other not in placed), None)
@@ -98,5 +101,5 @@ def in_order(specs: list[TaskSpec]) -> list[TaskSpec]:
                 ids = list(path)
                 raise DependencyCycle([*ids[ids.index(other) :], other])
             else:
-                path[other] = iter(by_id[other].refers_to())
+                path[other] = iter(by_id[other].after)
     return list(placed.values())

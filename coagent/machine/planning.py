@@ -1,5 +1,7 @@
 """Adding, linking, retrying and cancelling tasks. No command may make tasks wait for each other in a ring."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from coagent.machine import claims, tasks
@@ -22,6 +24,7 @@ class TaskSpec(Struct, array_like=True, omit_defaults=True, gc=False):
     parent: str | None = None
     serial: str | None = None
     trace: str | None = None
+    status: Literal["done", "cancelled"] | None = None  # for a task that is imported as finished
 
     def refers_to(self) -> tuple[str, ...]:
         return self.after if self.parent is None else (*self.after, self.parent)
@@ -40,9 +43,6 @@ def _add(fold: Fold, spec: TaskSpec, author: str) -> TaskRow:
     board.tasks[task.id] = task
     for id in spec.after:
         _depend(task, board.tasks[id])
-    if spec.parent is not None:
-        parent = board.tasks[spec.parent]
-        parent.children = tasks.with_name(parent.children, task.id)
     if spec.delay:
         task.not_before = fold.set_timer(spec.delay, "delay", task.id)
     if spec.serial is not None:
@@ -52,9 +52,32 @@ def _add(fold: Fold, spec: TaskSpec, author: str) -> TaskRow:
         tasks.enqueue(board, task)
     board.by_status[task.status][task.id] = None
     fold.changes.append(Change("task", task.id, "added"))
-    if spec.parent is not None and board.tasks[spec.parent].status == "cancelled":
-        cancel(fold, task, f"its parent {spec.parent!r} was cancelled")
+    if spec.status:
+        tasks.finish(fold, task, spec.status)
     return task
+
+
+def _attach(fold: Fold, added: list[TaskRow]) -> None:
+    """After all of them are added, since a parent may depend on its children."""
+    known = fold.state.board.tasks
+    family = [(known[task.parent], task) for task in added if task.parent is not None]
+    for parent, child in family:
+        parent.children = tasks.with_name(parent.children, child.id)
+    for parent, child in family:
+        if child.status not in FINISHED and (parent.status == "cancelled" or parent.cancelling is not None):
+            cancel(fold, child, f"its parent {parent.id!r} was cancelled")
+
+
+def _check_ancestry(parents: dict[str, str]) -> Refusal | None:
+    rooted: set[str] = set()
+    for id in parents:
+        line: dict[str, None] = {}
+        while id in parents and id not in rooted:
+            if id in line:
+                return Refusal("state", id, f"Task {id!r} would be its own ancestor. Change its parent.")
+            line[id], id = None, parents[id]
+        rooted.update(line)
+    return None
 
 
 def _depend(task: TaskRow, dependency: TaskRow) -> None:
@@ -63,25 +86,28 @@ def _depend(task: TaskRow, dependency: TaskRow) -> None:
 
 
 class AddTasks(Command):
-    """Each spec refers only to tasks that exist or come before it. A known id is left as it is."""
+    """Each spec depends only on tasks that exist or come before it. A known id is left as it is."""
 
     specs: list[TaskSpec]
 
     def check(self, fold: Fold, fence: tuple[int, ...]) -> Refusal | None:
-        known, new = fold.state.board.tasks, set()
+        known, new, parents = fold.state.board.tasks, set(), {}
         for spec in self.specs:
-            if spec.id not in known:
-                for id in spec.refers_to():
+            if spec.id not in known and spec.id not in new:
+                for id in spec.after:
                     if id not in known and id not in new:
                         return Refusal("missing", id, "task")
+                if spec.parent is not None:
+                    parents[spec.id] = spec.parent
                 new.add(spec.id)
-        return check_room("task", len(known) + len(new)) if new else None
+        for id in parents.values():
+            if id not in known and id not in new:
+                return Refusal("missing", id, "task")
+        return _check_ancestry(parents) or (check_room("task", len(known) + len(new)) if new else None)
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         known = fold.state.board.tasks
-        for spec in self.specs:
-            if spec.id not in known:
-                _add(fold, spec, fold.agent)
+        _attach(fold, [_add(fold, spec, fold.agent) for spec in self.specs if spec.id not in known])
         return None
 
 
@@ -98,6 +124,7 @@ class MergeTask(Command):
             spec.after = tuple(id for id in spec.after if id in known)
             spec.parent = spec.parent if spec.parent in known else None
             task = _add(fold, spec, self.author)
+            _attach(fold, [task])
             if deleted:
                 cancel(fold, task, f"its dependency {deleted[0]!r} was deleted")
         return None

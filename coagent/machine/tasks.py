@@ -147,7 +147,7 @@ def place_in_line(board: Board, task: TaskRow) -> int:
 
 def waits_for(board: Board, task: TaskRow) -> Iterator[str]:
     """The tasks that must end before this one can start."""
-    if task.unmet and task.cancelling is None:
+    if task.unmet and task.cancelling is None and task.status != "done":
         yield from (id for id in task.after if board.tasks[id].status != "done")
     yield from task.awaits or ()
     if task.serial is not None and task.status not in FINISHED and (place := place_in_line(board, task)):
