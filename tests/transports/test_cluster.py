@@ -3,14 +3,16 @@ import contextlib
 
 import pytest
 
-from coagent_transports import Interrupted, Unreachable
+from coagent_transports import Interrupted, Replaced, Unreachable
 from coagent_transports.conformance import append_numbers, read_log
+from coagent_transports.jetstream.api import has_quorum
+from coagent_transports.jetstream.consumer import Consumer
 from coagent_transports.local import Link, LocalCluster
 
 
 @pytest.fixture
-def cluster(nats_binary, tmp_path):
-    with LocalCluster(tmp_path) as cluster:
+def cluster(nats_binary, tmp_path, request):
+    with LocalCluster(tmp_path, **getattr(request, "param", {})) as cluster:
         yield cluster
 
 
@@ -32,6 +34,19 @@ async def test_a_write_through_one_node_is_read_through_the_others(connect, clus
     assert [await read_log(reader, 5) for reader in readers] == [entries] * 2
 
 
+async def test_following_goes_on_while_no_consumer_can_be_made(connect, cluster, monkeypatch):
+    async def refuse(*_):
+        raise Interrupted("no answer")
+
+    transport = await connect(cluster.url)
+    entries = await append_numbers(transport, 40)
+    monkeypatch.setattr(Consumer, "create", refuse)
+    assert await read_log(transport, 40) == entries
+    with pytest.raises(Replaced):
+        await read_log(transport, 40, 5, entries[5].timestamp)
+
+
+@pytest.mark.parametrize("cluster", [{"cuttable": False}], indirect=True)
 async def test_a_rolling_restart_under_load_loses_nothing(connect, cluster, persist):
     transport, acknowledged, seen = await connect(cluster.url), [], []
 
@@ -60,6 +75,15 @@ async def test_a_rolling_restart_under_load_loses_nothing(connect, cluster, pers
     assert (await read_log(transport, len(seen)))[: len(seen)] == seen
 
 
+@pytest.mark.parametrize("cluster", [{"cuttable": False}], indirect=True)
+async def test_a_client_learns_of_the_nodes_that_its_url_leaves_out(connect, cluster, persist):
+    with Link(cluster.nodes[0].url) as link:
+        transport = await connect(link.url)
+        link.cut()
+        await persist(transport.append, b"elsewhere")
+        assert (await read_log(transport, 1))[0].data == b"elsewhere"
+
+
 async def test_clients_leave_a_leader_that_is_cut_off(connect, cluster, workspace, persist):
     (first,) = await append_numbers(await connect(cluster.url), 1)
     leader = cluster.leader(workspace)
@@ -85,3 +109,12 @@ async def test_clients_leave_a_leader_that_is_cut_off(connect, cluster, workspac
         assert second == (await read_log(majority, 2, 1, first.timestamp))[0]
         assert cluster.leader(workspace) is not leader
         await following.aclose()
+
+
+@pytest.mark.parametrize(
+    ("leader", "seconds_since_heard", "expected"),
+    [("a", [0.5, 60], True), ("a", [10, 60], False), ("a", [0, 0], False), ("", [0.5, 0.5], False)],
+)
+def test_a_report_counts_only_from_a_leader_in_touch_with_a_quorum(leader, seconds_since_heard, expected):
+    replicas = [{"active": int(seconds * 10**9)} for seconds in seconds_since_heard]
+    assert has_quorum({"cluster": {"name": "local", "leader": leader, "replicas": replicas}}) is expected

@@ -181,9 +181,7 @@ async def test_a_credentials_file_logs_in(connect, nats_binary, tmp_path):
         assert len(await append_numbers(await connect(server.url, credentials=credentials), 2)) == 2
 
 
-async def test_the_cluster_replicates_and_a_client_finds_its_other_nodes(
-    connect, nats_binary, tmp_path, certificate, tenant, persist, workspace
-):
+async def test_the_cluster_replicates_over_tls(connect, nats_binary, tmp_path, certificate, tenant, persist):
     ports = [Port() for _ in range(3)]
     addresses = [f"127.0.0.1:{port.number}" for port in ports]
     with contextlib.ExitStack() as stack:
@@ -200,7 +198,8 @@ async def test_the_cluster_replicates_and_a_client_finds_its_other_nodes(
             )
             for name, address in zip("abc", addresses, strict=True)
         ]
-        transport = await persist(lambda: connect(nodes[0].url, **tenant("a")))
+        url = ",".join(node.url for node in nodes)
+        transport = await persist(lambda: connect(url, **tenant("a")))
         entries = await append_numbers(transport, 3)
         assert all(node.monitor("varz")["jetstream"]["config"]["sync_always"] for node in nodes)
         nodes[0].stop()

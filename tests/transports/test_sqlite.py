@@ -81,7 +81,7 @@ async def test_after_the_last_close_the_file_alone_is_a_whole_copy(connect, path
     transports = [await connect(path) for _ in range(4)]
     entries = await append_numbers(transports[0], 3)
     await asyncio.gather(*(transport.close() for transport in transports))
-    assert list(path.parent.glob("state.db?*")) in ([], [path.with_name("state.db-locks")])
+    assert list(path.parent.iterdir()) == [path]
     assert await read_log(await connect(path.rename(path.with_name("moved?#%.db"))), 3) == entries
 
 
@@ -201,9 +201,9 @@ async def test_what_was_erased_is_in_no_file(connect, path):
     for before in range(20, 300, 35):
         await transport.trim(before)
         assert stored() == set(range(before, 301))
-    kept, blobs = stored(), list(range(1000, 1040))
+    kept, blobs = stored(), list(range(1000, 1150))
     for number in blobs:
-        await transport.put_blob(f"b-{number}", b"<%d>" % number * sizes.choice([2, 30, 200, 900]))
+        await transport.put_blob(f"b-{number}", b"<%d>" % number * sizes.choice([2, 10, 30, 100, 200]))
     sizes.shuffle(blobs)
     while blobs:
         await transport.delete_blob(f"b-{blobs.pop()}")

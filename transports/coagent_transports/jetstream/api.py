@@ -9,6 +9,8 @@ from .connection import REQUEST_SECONDS, Connection, NoResponder
 
 Json = dict[str, Any]
 
+OUT_OF_TOUCH_NANOSECONDS = 3 * 10**9
+
 _NO_ROOM = re.compile(r"maximum (bytes|messages) exceeded|no space left|quota exceeded")
 
 
@@ -44,9 +46,11 @@ _REFUSALS: dict[int, type[TransportError]] = {
 }
 
 
-async def exchange(connection: Connection, subject: bytes, data: bytes, seconds: float) -> Json:
+async def exchange(
+    connection: Connection, subject: bytes, data: bytes, seconds: float, *, repeat: bool = False
+) -> Json:
     try:
-        reply = (await connection.request(subject, data, seconds)).data
+        reply = (await connection.request(subject, data, seconds, repeat=repeat)).data
     except (NoResponder, Interrupted):
         connection.note_health(False)
         raise
@@ -55,7 +59,7 @@ async def exchange(connection: Connection, subject: bytes, data: bytes, seconds:
     except ValueError:
         raise Interrupted("something other than JetStream answered") from None
     error = answer.get("error")
-    connection.note_health(not error or error.get("err_code") != 10008)
+    connection.note_health(error.get("err_code") != 10008 if error else has_quorum(answer))
     if error:
         cause = error.get("description", "")
         kind = Full if _NO_ROOM.search(cause) else _REFUSALS.get(error.get("err_code"), Interrupted)
@@ -64,10 +68,23 @@ async def exchange(connection: Connection, subject: bytes, data: bytes, seconds:
 
 
 async def call(
-    connection: Connection, action: str, body: Json | None = None, seconds: float = REQUEST_SECONDS
+    connection: Connection,
+    action: str,
+    body: Json | None = None,
+    seconds: float = REQUEST_SECONDS,
+    *,
+    repeat: bool = False,
 ) -> Json:
     data = json.dumps(body).encode() if body else b""
-    return await exchange(connection, f"$JS.API.{action}".encode(), data, seconds)
+    return await exchange(connection, f"$JS.API.{action}".encode(), data, seconds, repeat=repeat)
+
+
+def has_quorum(info: Json) -> bool:
+    """False for the report of a server that is cut off, which it goes on giving for up to a minute."""
+    cluster = info.get("cluster") or {}
+    others = cluster.get("replicas", [])
+    heard = sum(0 < other["active"] < OUT_OF_TOUCH_NANOSECONDS for other in others)
+    return not cluster.get("name") or (bool(cluster.get("leader")) and 2 * heard >= len(others))
 
 
 async def barrier(connection: Connection, stream: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import copy
 import itertools
+import math
 import os
 import random
 from dataclasses import replace
@@ -19,6 +20,7 @@ from .wire import Wire, status
 # Timeouts count ticks rather than seconds, so that a blocked event loop is not taken for a silent server.
 TICK_SECONDS = 0.25
 REQUEST_SECONDS = 5.0
+REPEAT_SECONDS = 0.5
 MOVE_AFTER_SECONDS = 3.0
 LONGEST_REDIAL_SECONDS = 0.4
 
@@ -37,7 +39,9 @@ class Reply(NamedTuple):
 class _Request(NamedTuple):
     reply: asyncio.Future[Reply | TransportError]
     subject: bytes
+    data: bytes
     deadline: float
+    repeat_at: float
 
 
 def new_inbox() -> bytes:
@@ -95,12 +99,17 @@ class Connection:
     def connected(self) -> bool:
         return self._wire is not None
 
-    async def request(self, subject: bytes, data: bytes = b"", seconds: float = REQUEST_SECONDS) -> Reply:
+    async def request(
+        self, subject: bytes, data: bytes = b"", seconds: float = REQUEST_SECONDS, *, repeat: bool = False
+    ) -> Reply:
+        """With `repeat`, ask again until any answer comes: during an election, requests vanish unanswered."""
         wire = self.wire()
         if len(data) > wire.max_payload:  # the server would hang up
             raise TransportError(f"the server's max_payload is only {wire.max_payload:,} bytes")
         inbox = b"%b.%d" % (self._inbox, next(self._numbers))
-        request = self._requests[inbox] = _Request(self._loop.create_future(), subject, self.clock + seconds)
+        repeat_at = self.clock + REPEAT_SECONDS if repeat else math.inf
+        request = _Request(self._loop.create_future(), subject, data, self.clock + seconds, repeat_at)
+        self._requests[inbox] = request
         try:
             wire.send(subject, inbox, data)
             reply = await request.reply
@@ -186,12 +195,18 @@ class Connection:
             while not wire.lost:
                 self._ring()
                 await asyncio.wait([lost], timeout=TICK_SECONDS)
-                self.clock += TICK_SECONDS
-                for inbox, request in list(self._requests.items()):
-                    if self.clock > request.deadline:
-                        self._settle(inbox, Interrupted("JetStream did not answer in time"))
+                self._tick(wire)
         finally:
             await wire.close()
+
+    def _tick(self, wire: Wire) -> None:
+        self.clock += TICK_SECONDS
+        for inbox, request in list(self._requests.items()):
+            if self.clock > request.deadline:
+                self._settle(inbox, Interrupted("JetStream did not answer in time"))
+            elif self.clock > request.repeat_at:
+                self._requests[inbox] = request._replace(repeat_at=self.clock + TICK_SECONDS)
+                wire.send(request.subject, inbox, request.data)
 
 
 _connections: dict[_Key, Connection] = {}

@@ -10,13 +10,19 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from ..bell import Bell
 from ..checks import check_continues
 from ..protocol import Denied, Entry, Full, Interrupted, Replaced, Unreachable
-from . import api
+from . import api, direct
 from .consumer import HEARTBEAT_SECONDS, Consumer
 from .streams import Extent, Log
 
 RETRY_SECONDS = 0.1
-IDLE_CHECK_SECONDS = 3.0
+DIRECT_POLL_SECONDS = 0.02
+IDLE_CHECK_SECONDS = 2.0
 DOUBT_SECONDS = 2.0
+
+
+def _patience(failures: int) -> float:
+    """Mostly short, to get over a dead server quickly. Now and then long, in case it is only slow."""
+    return (10 if failures % 6 == 5 else 3) * HEARTBEAT_SECONDS
 
 
 class Follower:
@@ -26,31 +32,39 @@ class Follower:
         self._position, self._timestamp = position, timestamp
         self._check_open = check_open
         self._doubted_since: float | None = None
+        self._failed_creations = self._failed_consumers = 0
         self.bell = Bell()
 
     async def run(self) -> AsyncGenerator[Sequence[Entry], None]:
         connection, bell = self._connection, self.bell
-        failures = 0
         while True:
             self._check_open()
             if not connection.connected:
-                failures = 0
+                self._failed_creations = self._failed_consumers = 0
                 await bell.wait(bell.rings)
                 continue
-            # Quick at first, to get over a dead server; then slower, in case it is only a slow one.
-            patience = (3, 3, 3, 3, 3, 10)[failures % 6] * HEARTBEAT_SECONDS
             consumer = Consumer(self._log, bell)
+            struggling = self._failed_creations > 0 and not self._log.lone
+            attaching = asyncio.create_task(self._attach(consumer, self._position))
+            attaching.add_done_callback(lambda task: task.cancelled() or task.exception())
             try:
-                await self._attach(consumer, patience - HEARTBEAT_SECONDS)
+                while struggling and not attaching.done():
+                    self._check_open()
+                    if entries := self._continuation(await direct.read_from(self._log, self._position or 1)):
+                        yield entries
+                    else:
+                        await asyncio.wait([attaching], timeout=DIRECT_POLL_SECONDS)
+                await attaching
+                patience = _patience(self._failed_consumers)
+                self._failed_consumers += 1
                 checked, known = connection.clock, 0
                 while True:
                     self._check_open()
                     seen = bell.rings
-                    arrived = consumer.take(patience)
-                    if arrived:
+                    if arrived := consumer.take(patience):
                         checked, known = connection.clock, 0
                         if entries := self._continuation(arrived):
-                            failures = 0
+                            self._failed_consumers = 0
                             yield entries
                         if arrived[-1].position > self._position:
                             await self._explain_gap(arrived[-1].position)
@@ -58,32 +72,35 @@ class Follower:
                         # A consumer on a server that is cut off from the others still sends heartbeats.
                         if known > self._position:
                             raise Interrupted("the consumer lags behind the log")
-                        known, checked = (await self._log.extent(patience)).last, connection.clock
+                        known, checked = (await self._log.extent()).last, connection.clock
                     await bell.wait(seen)
             except (Unreachable, Interrupted, Full):
-                failures += 1
+                pass
             except Denied:
                 if connection.connected:  # otherwise it is the login, which the connection tries again
                     raise
             finally:
+                attaching.cancel()
                 consumer.drop()
-            if failures > 1:
-                await asyncio.sleep(RETRY_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
 
-    async def _attach(self, consumer: Consumer, seconds: float) -> None:
+    async def _attach(self, consumer: Consumer, position: int) -> None:
         # A consumer dies with its stream, so the history is checked after it is made, not before.
         try:
-            await consumer.create(max(self._position, 1), seconds)
-            extent = await self._log.extent(seconds)
-            if extent.last < self._position and not self._log.lone:
+            seconds = _patience(self._failed_creations) - HEARTBEAT_SECONDS
+            self._failed_creations += 1
+            await consumer.create(position or 1, seconds)
+            self._failed_creations = 0
+            extent = await self._log.extent()
+            if extent.last < position and not self._log.lone:
                 await api.barrier(self._connection, self._log.names.log)
-                extent = await self._log.extent(seconds)
+                extent = await self._log.extent()
         except api.NotFound:
             self._doubt()
             raise Replaced("the workspace's log was deleted") from None
-        if extent.last < self._position:
+        if extent.last < position:
             self._doubt()
-            check_continues(self._position, self._timestamp, None)
+            check_continues(position, 0, None)
         self._doubted_since = None
         self._check_kept(extent)
 

@@ -14,6 +14,7 @@ from .connection import REQUEST_SECONDS, Connection, NoResponder
 from .names import Names
 
 ELECTION_SECONDS = 12.0
+CREATE_SECONDS = 1.5  # of two simultaneous creations, a 2.10 cluster may answer only one
 CLUSTER_REPLICAS = 3
 
 
@@ -31,13 +32,19 @@ class Log:
         self.subject = names.log_subject(self.history).encode()
         self.lone = info["config"]["num_replicas"] == 1 and not info.get("cluster", {}).get("name")
 
-    async def extent(self, seconds: float = REQUEST_SECONDS) -> Extent:
+    async def extent(self) -> Extent:
         """On a cluster this may be out of date."""
-        info = await api.call(self.connection, f"STREAM.INFO.{self.names.log}", seconds=seconds)
+        info = await api.call(self.connection, f"STREAM.INFO.{self.names.log}", repeat=True)
         if _history(info) != self.history:
             raise Replaced("the workspace's log was deleted and made anew")
+        _check_led(info)
         state = info["state"]
         return Extent(state["first_seq"], state["last_seq"], state.get("num_deleted", 0))
+
+
+def _check_led(info: Json) -> None:
+    if not api.has_quorum(info):
+        raise Unreachable("the workspace has no leader that is in touch with its replicas")
 
 
 def _history(info: Json) -> str:
@@ -52,9 +59,10 @@ async def open_log(connection: Connection, names: Names, replicas: int | None) -
     while True:
         try:
             try:
-                info = await api.call(connection, f"STREAM.INFO.{names.log}", seconds=2)
+                info = await api.call(connection, f"STREAM.INFO.{names.log}", repeat=True)
             except api.NotFound:
                 info = await _create(connection, names, replicas)
+            _check_led(info)
             return Log(connection, names, info)
         except (Unreachable, Interrupted) as error:
             if isinstance(error, NoResponder) and not connection.wire().info.get("jetstream"):
@@ -71,17 +79,16 @@ async def _create(connection: Connection, names: Names, replicas: int | None) ->
 
     async def create(name: str, **settings: object) -> Json:
         config = {"name": name, "description": names.description, "storage": "file", "deny_delete": True}
+        config["allow_direct"] = True
         config["discard"] = "new"  # given a size limit, it must refuse new data rather than drop old
         try:
-            return await api.call(connection, f"STREAM.CREATE.{name}", config | settings)
+            return await api.call(connection, f"STREAM.CREATE.{name}", config | settings, CREATE_SECONDS)
         except api.NameTaken:
-            return await api.call(connection, f"STREAM.INFO.{name}")
+            return await api.call(connection, f"STREAM.INFO.{name}", repeat=True)
 
     async def create_blobs(count: int) -> Json:
         subjects = [f"{names.blob_subjects}.>"]
-        return await create(
-            names.blobs, subjects=subjects, num_replicas=count, max_msgs_per_subject=1, allow_direct=True
-        )
+        return await create(names.blobs, subjects=subjects, num_replicas=count, max_msgs_per_subject=1)
 
     try:
         blobs = await create_blobs(replicas or CLUSTER_REPLICAS)

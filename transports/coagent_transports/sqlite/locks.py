@@ -83,8 +83,11 @@ class Locks:
         return previous
 
     def leave(self) -> None:
+        if self.presence < 0:
+            return
         with contextlib.suppress(OSError):
-            if self.presence >= 0 and self._alone() and self._in_place():
+            fcntl.flock(self.presence, fcntl.LOCK_UN)
+            if self._alone() and self._in_place():
                 shutil.rmtree(self.folder)
         self.forget()
 
