@@ -1,0 +1,116 @@
+"""The one place that looks inside replicas: for digests of their state, their failures, and rare branches."""
+
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any
+from unittest.mock import patch
+
+from coagent import CoagentError, Damaged
+from coagent.machine import wire
+from coagent.machine.command import Fold
+from coagent.machine.state import Refusal
+from coagent.replica import lifetime
+from coagent.replica.replica import Replica
+from coagent_simulations.history import History, Journal, Violation
+
+DIGEST_EVERY = 16  # positions
+
+
+def describe(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).strip()
+
+
+class ProbedReplica(Replica):
+    journal: Journal
+    _last_id = 0
+
+    def applied(self, message: wire.Message, fold: Fold) -> None:
+        if fold.state.position % DIGEST_EVERY == 0:
+            self._digest()
+        if isinstance(message, wire.Batch) and message.writer == self.writer.id:
+            if not fold.writer:
+                self._reached("batch in parts" if message.more else "repeated batch ignored")
+            for outcome in fold.outcomes:
+                if isinstance(outcome, Refusal):
+                    self._reached(f"refusal: {outcome.reason}")
+        if any(ticket in self.renewals.held for ticket in fold.challenged):
+            self._reached("live holder challenged")
+        super().applied(message, fold)
+
+    def caught_up(self) -> None:
+        super().caught_up()
+        if self.writer.id and self.writer.id != self._last_id:
+            if self._last_id:
+                self._reached("forgotten writer returns")
+            self._last_id = self.writer.id
+
+    def jumped(self) -> None:
+        self._reached("replica overtaken by a trim")
+        self._digest()
+        super().jumped()
+
+    def merge_encoded(self, data: bytes, subject: object) -> None:
+        if subject is None and not self.outbox.unsent:
+            self._reached("outbox adopted")
+        super().merge_encoded(data, subject)
+
+    def stop(self, failure: CoagentError) -> None:
+        if self.failure is None and str(failure) != lifetime.CLOSED:
+            self.journal.violation("no unexpected error", describe(failure))
+        super().stop(failure)
+
+    def _reached(self, branch: str) -> None:
+        self.journal.record("reached", branch)
+
+    def _digest(self) -> None:
+        digest = blake2b(wire.encode(self.state), digest_size=8).hexdigest()
+        self.journal.record("state", "position", at=self.state.position, digest=digest)
+
+
+class _Logged(logging.Handler):
+    def __init__(self, journal: Callable[[], Journal]) -> None:
+        super().__init__(logging.WARNING)
+        self._journal = journal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        cause = {"error": f"{type(error).__name__}: {error}"} if error else {}
+        self._journal().record("note", "logged", message=record.getMessage(), **cause)
+        if any(isinstance(each, Damaged) for each in (error, *(record.args or ()))):
+            self._journal().violation("no unexpected error", f"{record.getMessage()} {error or ''}")
+
+
+@contextmanager
+def probing(journal: Callable[[], Journal], made: Callable[[Replica], None] | None = None) -> Iterator[None]:
+    """Connections made in the block report to `journal()`, and so does the library's logger."""
+
+    def make(*arguments: Any) -> Replica:
+        replica = ProbedReplica(*arguments)
+        replica.journal = journal()
+        if made:
+            made(replica)
+        return replica
+
+    logger = logging.getLogger("coagent")
+    with (
+        patch.object(lifetime, "Replica", make),
+        patch.object(logger, "handlers", [_Logged(journal)]),
+        patch.object(logger, "propagate", False),
+    ):
+        yield
+
+
+def check(history: History) -> Iterator[Violation]:
+    for event in history.find("violation"):
+        yield Violation(event.name, event.data["message"], event.time, event.process)
+    digests: dict[str, tuple[str, str]] = {}
+    for event in history.find("state"):
+        place = f"{event.name} {event.data['at']}"
+        digest, first = digests.setdefault(place, (event.data["digest"], event.process))
+        if digest != event.data["digest"]:
+            message = f"{event.process} and {first} differ at {place}."
+            yield Violation("replicas are identical", message, event.time, event.process)
+            return

@@ -1,0 +1,1 @@
+"""The deterministic simulator: real replicas on a virtual clock, over a simulated store."""

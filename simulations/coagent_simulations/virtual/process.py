@@ -1,0 +1,58 @@
+"""One life of one agent."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from coagent import Unavailable
+from coagent.replica.lifetime import CLOSED
+from coagent.replica.replica import Replica
+from coagent_simulations.history import Journal
+from coagent_simulations.probe import describe
+from coagent_simulations.virtual.scheduler import Scheduler, VirtualLoop
+
+
+class Process(VirtualLoop):
+    def __init__(self, scheduler: Scheduler, agent: str, journal: Journal, clock_offset: float) -> None:
+        super().__init__(scheduler, clock_offset)
+        self.agent, self.journal = agent, journal
+        self.alive = True
+        self.replicas: list[Replica] = []
+        self.main: asyncio.Task[None] | None = None
+        # In order, and kept alive: collecting a crashed process's task would run its `finally` blocks.
+        self.tasks: dict[asyncio.Task[Any], None] = {}
+        self.set_exception_handler(self._report)
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task = super().create_task(coro, **options)
+        self.tasks[task] = None
+        task.add_done_callback(self.tasks.pop)
+        return task
+
+    def _report(self, _: object, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        self.journal.violation("no unexpected error", describe(error) if error else context["message"])
+
+    def die(self) -> None:
+        """As by kill -9: the system frees its file locks, and nothing else happens."""
+        self.alive = False
+        self.freeze()
+        for replica in self.replicas:
+            replica.outbox.close()
+
+    def unwind(self) -> None:
+        """After the verdict, so that no coroutine is left for the garbage collector to close."""
+        self.thaw()
+        for replica in self.replicas:
+            replica.stop(Unavailable(CLOSED))
+        for task in list(self.tasks):
+            task.cancel()
+
+    def whereabouts(self) -> str:
+        """The chain of calls in which the agent waits."""
+        names = []
+        waiting: Coroutine[Any, Any, Any] | Any = self.main and self.main.get_coro()
+        while frame := getattr(waiting, "cr_frame", None):
+            names.append(f"{frame.f_code.co_qualname}:{frame.f_lineno}")
+            waiting = waiting.cr_await
+        return " > ".join(names[1:])

@@ -1,0 +1,197 @@
+"""One seed: set up, let the agents work through a storm, heal everything, demand an end, and audit."""
+
+import asyncio
+import gc
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from typing import cast
+
+import coagent
+from coagent import Indeterminate, LeaseLost, Tuning, Unavailable, Workspace
+from coagent_simulations.history import Event, History, Journal
+from coagent_simulations.probe import describe, probing
+from coagent_simulations.virtual.faults import Faults, FaultyRoute, spread
+from coagent_simulations.virtual.process import Process
+from coagent_simulations.virtual.repeatable import repeatable
+from coagent_simulations.virtual.scheduler import OutOfTurns, Scheduler, VirtualLoop
+from coagent_simulations.virtual.store import Store
+from coagent_simulations.virtual.transport import SimulatedTransport
+from coagent_transports import Transport
+
+EPOCH = 1_800_000_000.0
+TURNS = 2_000_000
+TURNS_TO_UNWIND = 10_000
+COLLECT_EVERY = 20.0
+RESTART_AFTER = 1.0
+PROGRESS = "all work finishes"
+
+# An agent that lets one of these escape is started again, as its supervisor would do.
+WORTH_A_RESTART = (Unavailable, Indeterminate, LeaseLost)
+
+
+@dataclass(frozen=True)
+class Life:
+    """What a simulated process is given."""
+
+    ws: Workspace
+    journal: Journal
+    random: Random
+    is_calm: Callable[[], bool]
+
+
+Program = Callable[[Life], Awaitable[object]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    agents: Mapping[str, Program]
+    setup: Program | None = None
+    audit: Program | None = None
+    storm: float  # seconds until everything heals
+    within: float  # seconds after that by which the agents must have returned
+    lease: float  # the agents' ttl, by which the length of faults is measured
+    timeout: float
+    blow_rates: tuple[float, float]  # the range of the chance that a request sets off a fault
+
+
+def run(scenario: Scenario, seed: int) -> History:
+    with TemporaryDirectory(prefix="coagent-sim-") as folder, repeatable(seed):
+        world = World(scenario, Random(f"world {seed}"), Path(folder))
+        with probing(lambda: world.running().journal, lambda made: world.running().replicas.append(made)):
+            try:
+                world.play()
+                return History(world.events)
+            finally:
+                world.unwind()
+
+
+class World:
+    def __init__(self, scenario: Scenario, random: Random, folder: Path) -> None:
+        self.scenario, self._random, self._folder = scenario, random, folder
+        self.events: list[Event] = []
+        self._scheduler = Scheduler()
+        self.loop = Process(self._scheduler, "store", self.journal("store"), 0)
+        self.store = Store("simulated", lambda: EPOCH + self._scheduler.now)
+        self.store.knows_newest = random.random() < 0.5
+        self.store.max_entry = random.choice([2048, self.store.max_entry, self.store.max_entry])
+        self._tuning = Tuning(
+            threads=False,
+            compact_after=int(spread(random, 2_000, 100_000)),
+            merge_after=random.choice([2, 5, 200]),
+            forget_after=random.choice([scenario.lease, Tuning.forget_after]),
+        )
+        self.faults = Faults(self, random)
+        self._processes: list[Process] = []
+        self._lives: Counter[str] = Counter()
+        self._unfinished: dict[str, Program] = {}
+        self._stopped = False
+
+    def journal(self, process: str) -> Journal:
+        return Journal(process, lambda: self._scheduler.now, self._write)
+
+    def _write(self, event: Event) -> None:
+        self.events.append(event)
+        self._stopped |= event.kind == "violation"
+
+    def running(self) -> Process:
+        return cast(Process, asyncio._get_running_loop() or self.loop)
+
+    def play(self) -> None:
+        scenario = self.scenario
+        self.loop.call_later(COLLECT_EVERY, self._collect)
+        if scenario.setup:
+            self._run({"setup": scenario.setup}, scenario.within)
+        self.faults.raging = True
+        calm = self.loop.call_later(scenario.storm, self._heal)
+        self._run(scenario.agents, scenario.storm + scenario.within)
+        calm.cancel()
+        self._heal()
+        if scenario.audit:
+            self._run({"audit": scenario.audit}, scenario.within)
+
+    def _collect(self) -> None:
+        gc.collect()
+        self.loop.call_later(max(COLLECT_EVERY, self._scheduler.now / 2), self._collect)
+
+    def _heal(self) -> None:
+        if self.faults.raging and not self._stopped:
+            self.loop.journal.record("note", "healed")
+            self.faults.heal()
+
+    def _run(self, programs: Mapping[str, Program], seconds: float) -> None:
+        if self._stopped:
+            return
+        self._unfinished = dict(programs)
+        for agent in programs:
+            self.restart(agent)
+        bound = self.loop.call_later(seconds, self._give_up, f"after {seconds:g} simulated seconds")
+        try:
+            self._scheduler.run(lambda: self._stopped or not self._unfinished, TURNS)
+        except OutOfTurns:
+            self._give_up(f"after {TURNS:,} turns of the event loops")
+        bound.cancel()
+
+    def _give_up(self, when: str) -> None:
+        latest = {process.agent: process for process in self._processes}
+        for process in map(latest.__getitem__, self._unfinished):
+            where = f"It waits in {process.whereabouts()}." if process.alive else "It keeps failing."
+            process.journal.violation(PROGRESS, f"{process.agent} has not returned {when}. {where}")
+
+    def restart(self, agent: str) -> None:
+        self._lives[agent] += 1
+        journal = self.journal(f"{agent}.{self._lives[agent]}")
+        process = Process(self._scheduler, agent, journal, self._random.uniform(0, 1e5))
+        self._processes.append(process)
+        process.main = process.create_task(self._live(process))
+
+    async def _live(self, process: Process) -> None:
+        agent, journal, random = process.agent, process.journal, Random(self._random.getrandbits(64))
+        outbox = self._folder / str(list(self._lives).index(agent))  # each agent has a machine of its own
+        tuning = replace(self._tuning, seed=random.getrandbits(64), outbox=outbox)
+
+        async def opener() -> Transport:
+            return SimulatedTransport(self.store, FaultyRoute(self, process))
+
+        journal.record("note", "started")
+        try:
+            async with coagent.connect(
+                opener, agent=agent, timeout=self.scenario.timeout, tuning=tuning
+            ) as ws:
+                await self._unfinished[agent](Life(ws, journal, random, lambda: not self.faults.raging))
+        except BaseException as error:
+            if not process.alive:
+                return
+            group = error if isinstance(error, BaseExceptionGroup) else BaseExceptionGroup("", [error])
+            if group.split(WORTH_A_RESTART)[1] is None:
+                journal.record("note", "exited", error=type(error).__name__)
+                self.loop.call_later(RESTART_AFTER, self.restart, agent)
+            elif isinstance(error, KeyboardInterrupt):
+                raise
+            else:
+                is_claim = agent == "audit" or isinstance(error, AssertionError)
+                journal.violation(
+                    "the invariant holds" if is_claim else "no unexpected error", describe(error)
+                )
+        else:
+            if not process.alive:
+                return
+            journal.record("note", "exited")
+            del self._unfinished[agent]
+        process.die()
+
+    def unwind(self) -> None:
+        self.faults.raging = False
+        self.loop.freeze()
+        loops: list[VirtualLoop] = [self.loop, *self._processes]
+        for process in self._processes:
+            process.die()
+            process.unwind()
+        with suppress(OutOfTurns):
+            self._scheduler.run(lambda: not any(each.tasks for each in self._processes), TURNS_TO_UNWIND)
+        for loop in loops:
+            loop.close()
