@@ -46,6 +46,10 @@ class Screen:
         match event.kind, event.action:
             case "task", "claimed" | "done":
                 await self._tell_task(event)
+            case "task", "attempt_lost":
+                self.say(
+                    event.author, event.name.split("/")[0], "has stopped renewing, and loses its claim", "red"
+                )
             case "case", "edited":
                 await self._tell_case(event)
             case "lease", "acquired" | "released":

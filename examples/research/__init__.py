@@ -1,0 +1,1 @@
+"""A planner fans research out under one token budget, and hands the findings to a writer."""

@@ -1,0 +1,1 @@
+"""Product returns: stateless HTTP front ends over workers whose progress is durable."""
