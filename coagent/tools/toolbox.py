@@ -110,10 +110,14 @@ async def _answer(method: Method, /, *args: Any, **kwargs: Any) -> str:
         return dumps({"error": str(error)})
 
 
+def describe(method: Method) -> str:
+    return " ".join((method.__doc__ or "").split())
+
+
 def _named_like(method: Method, function: Function) -> Function:
     """Frameworks read a tool's schema from these."""
     function.__name__ = function.__qualname__ = method.__name__
-    function.__doc__ = " ".join((method.__doc__ or "").split())
+    function.__doc__ = describe(method)
     function.__annotations__ = {**method.__annotations__, "return": str}
     function.__dict__["__signature__"] = inspect.signature(method).replace(return_annotation=str)
     return function
