@@ -188,26 +188,30 @@ async def test_a_deaf_peer_holds_nobody_up_and_its_socket_goes_when_it_dies(conn
     assert sum(file.is_socket() for file in path.parent.rglob("*")) == 1
 
 
-async def test_what_was_erased_is_in_no_file(connect, path):
-    transport, other = await connect(path), await connect(path, "other")
-    sizes = random.Random(1)
+def numbers_on_disk(path):
+    stored = b"".join(filter(None, files(path.parent).values()))
+    return set(map(int, set(re.findall(rb"<(\d+)>", stored))))
 
-    def stored():
-        return {int(n) for data in files(path.parent).values() if data for n in re.findall(rb"<(\d+)>", data)}
 
+# With these two seeds, a plain DELETE under secure_delete leaves copies behind.
+async def test_trimmed_entries_are_in_no_file(connect, path):
+    transport, other, sizes = await connect(path), await connect(path, "other"), random.Random(1)
+    await other.append(b"<0>")
     for number in range(1, 301):
         await transport.append(b"<%d>" % number * sizes.choice([2, 30, 200, 900]))
-        await other.append(b"unrelated")
     for before in range(20, 300, 35):
         await transport.trim(before)
-        assert stored() == set(range(before, 301))
-    kept, blobs = stored(), list(range(1000, 1150))
+        assert numbers_on_disk(path) == {0, *range(before, 301)}
+
+
+async def test_deleted_blobs_are_in_no_file(connect, path):
+    transport, blobs, sizes = await connect(path), list(range(1000, 1150)), random.Random(6)
     for number in blobs:
         await transport.put_blob(f"b-{number}", b"<%d>" % number * sizes.choice([2, 10, 30, 100, 200]))
     sizes.shuffle(blobs)
-    while blobs:
+    for _ in range(40):
         await transport.delete_blob(f"b-{blobs.pop()}")
-        assert stored() == kept | set(blobs)
+        assert numbers_on_disk(path) == set(blobs)
 
 
 async def test_the_file_shrinks_when_its_contents_go(connect, path):
