@@ -7,7 +7,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 JOBS ?= 4
 WITH_NATS = server=$${COAGENT_NATS_SERVER:-$$(scripts/find_nats_server.sh)} && COAGENT_NATS_SERVER=$$server
 
-.PHONY: demo demo-nats test test-install lint format
+.PHONY: bench demo demo-nats test test-install lint format
 
 demo: $(VENV)/.library
 	@$(BIN)/python -m examples.support_desk
@@ -20,6 +20,14 @@ test: $(VENV)/.dev
 
 test-install: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -m install tests/test_install.py
+
+bench: .venv-bench/.peers
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+.venv-bench/.peers: pyproject.toml benchmarks/requirements.txt
+	$(MAKE) VENV=.venv-bench .venv-bench/bin/pip
+	.venv-bench/bin/python -m pip install -q --disable-pip-version-check -e . -r benchmarks/requirements.txt
+	@touch $@
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
