@@ -184,7 +184,7 @@ def _share(given: object, what: str) -> float:
 
 
 def _items(returned: object, stage: str) -> list[Item]:
-    items = list(returned) if isinstance(returned, Iterable) else [returned]
+    items: list[Any] = list(returned) if isinstance(returned, Iterable) else [returned]
     for item in items:
         if not isinstance(item, Item):
             raise InvalidValue(f"{stage} must return Item objects, not {type(item).__name__}.")

@@ -29,10 +29,10 @@ class Index:
             self.known_speakers.update(speakers)
             self.size += len(rows)
 
-    def count(self, term: str, *, prefix: bool = False) -> int:
+    def count(self, term: str, *, prefix: bool = False, limit: int = -1) -> int:
         with self._lock:
-            query = "select count(*) from texts where texts match ?"
-            return int(self._db.execute(query, [_quoted(term, prefix)]).fetchone()[0])
+            query = "select count(*) from (select 1 from texts where texts match ? limit ?)"
+            return int(self._db.execute(query, [_quoted(term, prefix), limit]).fetchone()[0])
 
     def rarity(self, count: int) -> float:
         return log(1 + (self.size - count + 0.5) / (count + 0.5))

@@ -42,13 +42,13 @@ def _simplified(value: Any) -> Any:
 def chat_messages(value: Any) -> list[ChatMessage]:
     """New dicts with text for content, and only the keys that the chat API takes."""
     match value:
-        case {"type": "function_call", "call_id": id, "name": name}:
-            calls = [_call(id, name, value.get("arguments"))]
+        case {"type": "function_call", "call_id": id, "name": name, **rest}:
+            calls = [_call(id, name, rest.get("arguments"))]
             return [{"role": "assistant", "content": None, "tool_calls": calls}]
-        case {"type": "function_call_output", "call_id": id}:
-            return [_result(id, value.get("output"))]
-        case {"role": "tool"} | {"type": "tool", "tool_call_id": _}:
-            return [_result(value.get("tool_call_id"), value.get("content"))]
+        case {"type": "function_call_output", "call_id": id, **rest}:
+            return [_result(id, rest.get("output"))]
+        case {"role": "tool", **rest} | {"type": "tool", **rest}:
+            return [_result(rest.get("tool_call_id"), rest.get("content"))]
         case {"role": str(role)} | {"type": "human" | "ai" | "system" as role} if (
             "content" in value or "tool_calls" in value
         ):

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from coagent.context.items import Item
-from coagent.context.relevance import Scores, relevance
+from coagent.context.relevance import Scores, best, relevance
 from coagent.context.request import Corpus, Request
 
 # What an item is worth whatever the query, where the best match is worth 1.
 SALIENCE = {"task": 4.0, "attempt": 1.5, "input": 1.5, "summary": 1.5, "conflict": 0.5, "record": 0.3,
             "string": 0.3, "fact": 0.2, "expired": 0.2, "turn": 0.0}  # fmt: skip
 OTHER_SALIENCE = 0.1
+LONG_TOKEN = (
+    7  # characters: more than tokenizers average, so that a shortlist is too long rather than too short
+)
 
 
 async def select(items: Sequence[Item], request: Request) -> list[Item]:
-    return candidates(items, request, [relevance(corpus, request.query) for corpus in request.corpora])
+    return candidates(items, request, [relevance(corpus, request) for corpus in request.corpora])
 
 
 def candidates(items: Sequence[Item], request: Request, relevances: Sequence[Scores]) -> list[Item]:
     """Of each thread, more of its best and its latest turns than the budget can hold. All other items."""
     found = []
-    enough = 16 + request.budget // 12
     for corpus, scores in zip(request.corpora, relevances, strict=True):
-        rows = _shortlist(corpus, scores, enough, request) if corpus.is_thread else range(len(corpus.items))
+        rows = _shortlist(corpus, scores, request) if corpus.is_thread else range(len(corpus.items))
         for row in rows:
             item, score = corpus.items[row], scores.get(row, 0.0)
             salience = SALIENCE.get(item.kind, OTHER_SALIENCE)
@@ -37,12 +40,24 @@ def candidates(items: Sequence[Item], request: Request, relevances: Sequence[Sco
     return found
 
 
-def _shortlist(corpus: Corpus, scores: Scores, enough: int, request: Request) -> list[int]:
-    rows = set(sorted(scores, key=lambda row: (scores[row], row))[-enough:])
-    room = request.budget
-    for row in reversed(range(corpus.summarized, len(corpus.items))):
-        rows.add(row)
-        room -= 1 + min(len(corpus.items[row].text), request.budget) / 12  # fewer tokens than it can cost
-        if room < 0:
-            break
+def _shortlist(corpus: Corpus, scores: Scores, request: Request) -> list[int]:
+    budget = request.budget
+    rows: set[int] = set()
+    texts: set[str] = set()
+
+    def add(wanted: Iterable[int], room: float) -> float:
+        for row in islice(wanted, 16 + budget // 2):
+            text = corpus.items[row].text
+            if text not in texts:  # a repeat will be dropped
+                room -= 1 + min(len(text), budget) / LONG_TOKEN
+            rows.add(row)
+            texts.add(text)
+            if room < 0:
+                break
+        return room
+
+    latest = range(corpus.summarized, len(corpus.items))[::-1]
+    add(latest, budget * request.latest_share + budget / LONG_TOKEN)
+    if add(best(scores, len(scores)), budget) > 0:
+        add(latest, budget)
     return sorted(rows)
