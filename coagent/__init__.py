@@ -40,6 +40,7 @@ from coagent.errors import (
 )
 from coagent.events import Event
 from coagent.leases import Lease, LeaseInfo
+from coagent.machine.state import Status
 from coagent.records import Record, Records
 from coagent.repairs import Repair
 from coagent.replica.tuning import Tuning
@@ -94,6 +95,7 @@ __all__ = [
     "RunInfo",
     "Runs",
     "StaleRead",
+    "Status",
     "StepInfo",
     "StoreFull",
     "Summary",

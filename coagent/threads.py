@@ -16,7 +16,7 @@ from coagent.machine import series
 from coagent.machine.bulk import Held, Value
 from coagent.machine.state import State, ThreadRow
 from coagent.machine.threads import Append, Summarize, Truncate
-from coagent.replica.blobs import carry
+from coagent.replica.blobs import Tally, carry
 from coagent.replica.replica import Replica
 
 
@@ -66,13 +66,13 @@ def _message(index: int, data: bytes, type: Any) -> Message:
 
 
 def append_command(
-    replica: Replica, name: str, messages: Sequence[Any], key: str | None, expect: int | None = None
+    replica: Replica, name: str, messages: Sequence[Any], key: str | None, expect: int | None, tally: Tally
 ) -> Append:
     if not messages:
         raise InvalidValue("append needs at least one message.")
     return Append(
         checks.name(name, "A thread's name"),
-        [_store(replica, message) for message in messages],
+        [tally.count(_store(replica, message)) for message in messages],
         None if key is None else checks.name(key, "key"),
         None if expect is None else checks.integer(expect, "expect", minimum=0),
     )
@@ -98,7 +98,7 @@ class Thread:
 
         With `expect`, raises `ThreadChanged` unless the thread has just that length.
         """
-        command = append_command(self._replica, self.name, messages, key, expect)
+        command = append_command(self._replica, self.name, messages, key, expect, Tally())
         length = await decide(self._replica, command, fences.current(self._replica, fence))
         assert isinstance(length, int)
         return length

@@ -18,7 +18,7 @@ from coagent.machine.transactions import Commit, Write
 from coagent.records import Record, check_lifetime, increment_command, read_record
 from coagent.records import check_version as version_argument
 from coagent.refusals import error_for
-from coagent.replica.blobs import carry, carry_value
+from coagent.replica.blobs import Tally, carry, carry_value
 from coagent.replica.replica import Replica
 from coagent.threads import Thread, append_command
 
@@ -32,7 +32,7 @@ class Transaction:
     def __init__(self, replica: Replica, fence: fences.FenceArgument = None) -> None:
         self._replica, self._fence = replica, fence
         self._reads: dict[str, int] = {}
-        self._checked_at = 0
+        self._checked_at, self._tally = 0, Tally()
         self._records: dict[str, Put | DeleteRecord | Increment] = {}
         self._values: dict[str, bytes] = {}
         self._appends: list[Append] = []
@@ -66,7 +66,9 @@ class Transaction:
     def put(self, key: str, value: Any, *, version: int | None = None, ttl: float | None = None) -> None:
         """Replaces what this transaction read, or `version`. With neither, it only creates."""
         key, data = self._key(key), values.encode(value)
-        self._records[key] = Put(key, carry(data), self._replaces(key, version), check_lifetime(ttl))
+        self._records[key] = Put(
+            key, self._tally.count(carry(data), len(key)), self._replaces(key, version), check_lifetime(ttl)
+        )
         self._values[key] = data
 
     def delete(self, key: str, *, version: int | None = None) -> None:
@@ -84,13 +86,15 @@ class Transaction:
     def append(self, thread: str | Thread, *messages: Any, key: str | None = None) -> None:
         self._check_open()
         name: Any = getattr(thread, "name", thread)
-        self._appends.append(append_command(self._replica, name, messages, key))
+        self._appends.append(append_command(self._replica, name, messages, key, None, self._tally))
 
     def add_task(self, title: str, **options: Unpack[TaskOptions]) -> str:
         """Takes the arguments of `board.add`, and returns the id."""
         self._check_open()
-        self._tasks.append(make_spec(self._replica.random, title, **options))
-        return self._tasks[-1].id
+        spec = make_spec(self._replica.random, title, **options)
+        self._tally.count(spec.payload, len(title))
+        self._tasks.append(spec)
+        return spec.id
 
     def complete(self, claim: Claim, result: Any = None) -> None:
         self._check_open()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from traceback import TracebackException
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -41,12 +42,13 @@ Ending = Complete | Fail | Release
 
 def describe(error: object) -> str:
     """Text that can always be stored, whatever the error holds."""
-    text = (
-        f"{type(error).__name__}: {error}".removesuffix(": ")
-        if isinstance(error, BaseException)
-        else str(error)
-    )
+    text = str(error) if not isinstance(error, BaseException) else _one_line(error)
     return text[:ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+
+
+def _one_line(error: BaseException) -> str:
+    # The traceback module survives an exception whose `__str__` raises.
+    return f"{type(error).__name__}: {TracebackException(type(error), error, None)}".removesuffix(": ")
 
 
 def is_suspension(error: BaseException | None) -> bool:

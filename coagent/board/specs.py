@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 from coagent import checks, limits
 from coagent.errors import DependencyCycle, InvalidValue
 from coagent.machine.planning import TaskSpec
-from coagent.replica.blobs import carry_value
+from coagent.replica.blobs import Tally, carry_value
 
 
 class TaskOptions(TypedDict, total=False):
@@ -71,10 +71,11 @@ def check_skills(skills: Iterable[str], what: str = "skills") -> tuple[str, ...]
 def make_specs(random: Random, tasks: Iterable[Mapping[str, Any]]) -> list[TaskSpec]:
     if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable):
         raise InvalidValue("add_many takes a list of dicts, one for each task.")
-    specs = []
+    specs, tally = [], Tally()
     for index, task in enumerate(tasks):
         try:
-            specs.append(make_spec(random, **task))
+            specs.append(spec := make_spec(random, **task))
+            tally.count(spec.payload, len(spec.title))
         except InvalidValue as error:
             raise InvalidValue(f"Task {index} in the list: {error}") from None
         except TypeError:

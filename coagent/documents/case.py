@@ -100,7 +100,7 @@ class Case(Facts):
             if key is None or not any(layer.repeats(entry) for layer in layers):
                 self._write(entry)
 
-    def count(self, name: str) -> Number:
+    def count(self, name: str) -> Any:
         """The counter's total: a float if any amount was, else a Decimal if any was, else an int."""
         name, total = checks.name(name, "counter name"), Total()
         with self._document.lock:

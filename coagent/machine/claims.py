@@ -164,11 +164,15 @@ class AwaitTasks(EndClaim):
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         state = fold.state
         lease, unfinished = state.leases.rows[self.token], self._unfinished(state)
+        task = state.board.tasks[lease.names[0]]
         for other in map(state.board.tasks.__getitem__, self.ids):
-            other.readers = tasks.with_name(other.readers, lease.names[0])
+            other.readers, task.read = (
+                tasks.with_name(other.readers, task.id),
+                tasks.with_name(task.read, other.id),
+            )
         if not unfinished:
             return None
-        task = unclaim(fold, lease)
+        unclaim(fold, lease)
         task.awaits, task.awaits_settled = dict.fromkeys(unfinished), self.settled
         for other in map(state.board.tasks.__getitem__, unfinished):
             other.waiters = tasks.with_name(other.waiters, task.id)

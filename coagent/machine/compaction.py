@@ -74,7 +74,7 @@ class AdoptPacks(Command):
     packs: list[Pack]
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
-        for pack in self.packs:
+        for pack in () if writers.saw_voided_entry(fold) else self.packs:
             segment = fold.state.bulk.segments.get(pack.segment)
             if segment and (segment.pack is None or pack.erased > segment.erased):
                 segment.pack, segment.erased, segment.values = pack.blob, pack.erased, []

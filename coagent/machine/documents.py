@@ -3,6 +3,7 @@
 from hashlib import blake2b
 from typing import Literal
 
+from coagent.machine import writers
 from coagent.machine.bulk import Held, Value
 from coagent.machine.command import Change, Command, Fold
 from coagent.machine.state import DocumentRow, Outcome, State
@@ -14,8 +15,12 @@ def document_name(kind: DocumentKind, name: str) -> str:
     return f"{kind}:{name}"
 
 
+def is_card(document: str) -> bool:
+    return document.startswith("card:")
+
+
 def _change(document: str, action: str) -> Change:
-    return Change("card" if document.startswith("card:") else "case", document[5:], action)
+    return Change("card" if is_card(document) else "case", document[5:], action)
 
 
 def _mark(document: str) -> bytes:
@@ -50,6 +55,8 @@ class Edit(Command):
             return None
         row = state.documents.get(self.document)
         if row is None:
+            if is_card(self.document) and self.document[5:] not in state.board.tasks:
+                return None
             row = state.documents[self.document] = DocumentRow([], state.now)
         row.updates.append(state.bulk.keep(self.update))
         row.written = state.now
@@ -70,6 +77,8 @@ class Rebase(Command):
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         state = fold.state
         row = state.documents.get(self.document)
+        if writers.saw_voided_entry(fold):
+            return None
         if row and row.merged == self.merged and not erased_since(state, self.document, self.cursor):
             old: list[Held] = row.updates[: self.count]
             row.updates[: self.count] = [state.bulk.keep(self.base)]

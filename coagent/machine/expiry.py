@@ -7,7 +7,7 @@ a renewal cancels, and challenges again to end it. So after an outage a live hol
 from collections.abc import Iterable
 
 from coagent.machine import claims, leases
-from coagent.machine.command import Command, Fold
+from coagent.machine.command import Change, Command, Fold
 from coagent.machine.state import LeaseRow, Outcome, Refusal, State
 
 LONGEST_GRACE = 2.0
@@ -52,8 +52,11 @@ class Extend(Command):
         return leases.check_fence(fold.state.leases, [self.token])
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
-        if self.ttl is not None:
-            fold.state.leases.rows[self.token].ttl = self.ttl
+        lease = fold.state.leases.rows[self.token]
+        if self.ttl is not None and self.ttl != lease.ttl:
+            lease.ttl = self.ttl
+            if lease.kind == "claim":  # idle workers sleep until the old expiry
+                fold.changes.append(Change("task", lease.names[0], "renewed"))
         renew(fold.state, [self.token])
         return None
 

@@ -25,8 +25,11 @@ def apply(state: State, position: int, timestamp: int, data: bytes) -> tuple[wir
     """Changes `state` in place. After an error it is unfit for use."""
     fold = Fold(state)
     state.position, state.timestamp = position, timestamp
+    if position in state.upkeep.voided:
+        writers.admit(state, -position, "unknown", 0)  # in case it was an opening, whose batches are whole
+        return None, fold
     try:
-        body = None if position in state.upkeep.voided else wire.unframe(data)
+        body = wire.unframe(data)
         if body is None:
             return None, fold
         message = wire.decode_message(body)
@@ -69,7 +72,7 @@ def _apply_message(fold: Fold, message: wire.Message) -> None:
         if writer := state.writers.get(message.writer):
             writer.seen = state.now
     elif isinstance(message, wire.Open):
-        writers.admit(state, message.nonce, message.agent)
+        writers.admit(state, message.nonce, message.agent, message.voided)
     elif isinstance(message, wire.Repaired) and not set(message.voided) <= set(state.upkeep.voided):
         raise HistoryChanged("A repair voided entries that this connection has applied. Connect again.")
 

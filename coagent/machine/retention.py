@@ -17,12 +17,26 @@ def _needed_by(board: Board, task: TaskRow) -> Iterator[str]:
             yield id
 
 
+def _remove_tasks(fold: Fold, gone: dict[str, TaskRow]) -> None:
+    tasks = fold.state.board.tasks
+    for id in {id: None for task in gone.values() for id in task.dependants or () if id not in gone}:
+        tasks[id].after = tuple(other for other in tasks[id].after if other not in gone)
+    for task in gone.values():
+        _remove_task(fold, task)
+
+
 def _remove_task(fold: Fold, task: TaskRow) -> None:
     state, board = fold.state, fold.state.board
     del board.tasks[task.id], board.by_status[task.status][task.id]
     for id in task.after:
         if (dependency := board.tasks.get(id)) and dependency.dependants:
             dependency.dependants.pop(task.id, None)
+    for id in task.read or ():
+        if (other := board.tasks.get(id)) and other.readers:
+            other.readers.pop(task.id, None)
+    for id in task.readers or ():
+        if (other := board.tasks.get(id)) and other.read:
+            other.read.pop(task.id, None)
     if task.parent and (parent := board.tasks.get(task.parent)) and parent.children:
         parent.children.pop(task.id, None)
     for id in task.children or ():
@@ -31,6 +45,8 @@ def _remove_task(fold: Fold, task: TaskRow) -> None:
     state.bulk.drop(task.result)
     if (card := documents.document_name("card", task.id)) in state.documents:
         documents.remove(fold, card)
+    else:
+        fold.updates.append((card, None))  # it may be open all the same
     if (run := state.runs.get(task.id)) and run.of_task:
         run.of_task = False
         if not runs.is_leased(state, task.id):
@@ -78,7 +94,7 @@ class Delete(Command):
         elif self.kind == "run":
             runs.remove(fold, self.name)
         else:
-            _remove_task(fold, fold.state.board.tasks[self.name])
+            _remove_tasks(fold, {self.name: fold.state.board.tasks[self.name]})
         return None
 
 
@@ -97,8 +113,7 @@ class Prune(Command):
         kept = [id for id in needs if id not in old]
         for id in kept:
             kept += [needed for needed in needs.get(id, ()) if old.pop(needed, None)]
-        for task in old.values():
-            _remove_task(fold, task)
+        _remove_tasks(fold, old)
         return len(old) + _prune_runs(fold, cutoff) + artifacts.prune(fold.state, cutoff)
 
 

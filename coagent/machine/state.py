@@ -44,6 +44,7 @@ class WriterRow(Row):
     agent: str
     nonce: int
     seen: float
+    voided: int = 0
     number: int = 0  # of its last batch
     outcomes: list[Outcome] = field(default_factory=list)
     parts: list[bytes] = field(default_factory=list)  # of a batch too large for one entry
@@ -129,6 +130,7 @@ class TaskRow(Row):
     awaits_settled: bool = False
     waiters: Names | None = None
     readers: Names | None = None  # every task that has waited for it, and may do so again on a retry
+    read: Names | None = None  # every task that it has waited for
     trace: str | None = None
     parked: tuple[str, ...] = ()  # the questions and sleeps that it gave up its claim for
     cancelling: str | None = None  # why; it runs once more, to undo its effects

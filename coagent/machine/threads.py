@@ -63,7 +63,11 @@ class Summarize(Command):
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         row, bulk = fold.state.threads.get(self.name), fold.state.bulk
-        if row is None or row.generation != self.generation or row.covered >= self.covers:
+        if (
+            row is None
+            or row.generation != self.generation
+            or not row.covered < self.covers <= series.length(row.messages)
+        ):
             return None
         bulk.drop(row.summary)
         row.summary, row.covered = bulk.keep(self.summary), self.covers

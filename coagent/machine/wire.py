@@ -85,6 +85,7 @@ class Message(Struct, array_like=True, omit_defaults=True, gc=False):
 class Open(Message, tag=0):
     nonce: int
     agent: str
+    voided: int = 0  # how many entries a repair had voided when it connected
 
 
 class Batch(Message, tag=1):

@@ -7,11 +7,19 @@ from coagent.machine.state import Outcome, State, WriterRow
 WRITERS_KEPT = 10_000
 
 
-def admit(state: State, nonce: int, agent: str) -> int:
+def admit(state: State, nonce: int, agent: str, voided: int) -> int:
     if nonce not in state.nonces:
         state.nonces[nonce] = state.position
-        state.writers[state.position] = WriterRow(agent, nonce, state.now)
+        state.writers[state.position] = WriterRow(agent, nonce, state.now, voided)
     return state.nonces[nonce]
+
+
+def saw_voided_entry(fold: Fold) -> bool:
+    """Whether this writer's state held something that a repair has taken out of ours."""
+    state = fold.state
+    return any(
+        position < state.position for position in state.upkeep.voided[state.writers[fold.writer].voided :]
+    )
 
 
 def forget(state: State, id: int) -> None:

@@ -1,5 +1,6 @@
 """Blobs: naming, checksums, and reading the values that have left memory."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Iterable
 from random import Random
@@ -9,13 +10,14 @@ from zlib import crc32
 from msgspec.msgpack import decode
 
 from coagent import limits, values
-from coagent.errors import Damaged
+from coagent.errors import Damaged, LimitExceeded
 from coagent.machine.bulk import Blob, Packed, Value
 from coagent.replica.faults import explain, persist
 from coagent_transports.protocol import BlobMissing, Transport, TransportError
 
 INLINE_BYTES = 64 * 1024
 CACHE_BYTES = 32 * limits.MIB
+NAME = re.compile(r"(value|pack|snapshot-\d{6}-(?P<position>\d{16}))-(?P<epoch>\d+)-[0-9a-f]{20}")
 
 
 class Large:
@@ -40,10 +42,31 @@ def carry_value(value: object) -> Value:
     return carry(values.encode(value))
 
 
+class Tally:
+    """Counts the parts of one write as they are made, so that too much is refused before it fills memory."""
+
+    def __init__(self) -> None:
+        self._inline = self._large = 0
+
+    def count(self, value: Value, besides: int = 0) -> Value:
+        if isinstance(value, Large):
+            self._large += len(value.data)
+        self._inline += besides + (len(value) if isinstance(value, bytes) else 0)
+        if self._inline > limits.WRITE_BYTES or self._large > limits.QUEUE_BYTES:
+            raise too_large_a_write()
+        return value
+
+
+def too_large_a_write() -> LimitExceeded:
+    return LimitExceeded(
+        f"One write holds at most {limits.WRITE_BYTES // limits.MIB} MiB, besides "
+        f"{limits.QUEUE_BYTES // limits.MIB} MiB of values over {INLINE_BYTES // 1024} KiB. Split it."
+    )
+
+
 def epoch_of(name: str) -> int | None:
     """None for a blob that is not ours."""
-    parts = name.split("-")
-    return int(parts[-2]) if len(parts) > 2 and parts[-2].isdigit() else None
+    return int(match["epoch"]) if (match := NAME.fullmatch(name)) else None
 
 
 class Blobs:

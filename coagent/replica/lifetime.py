@@ -42,6 +42,7 @@ async def open_replica(opener: Opener, agent: str, timeout: float, tuning: Tunin
 
 async def _start(replica: Replica) -> None:
     await replica.follower.start()
+    replica.writer.voided = len(replica.state.upkeep.voided)
     for data in replica.outbox.adopt():
         replica.merge_encoded(data, None)
     replica.spawn(replica.follower.run())

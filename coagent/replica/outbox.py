@@ -11,6 +11,7 @@ import time
 from collections import deque
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+from zlib import crc32
 
 from msgspec.msgpack import decode
 
@@ -18,6 +19,7 @@ from coagent.errors import Damaged
 from coagent.machine import wire
 
 PATIENCE = 0.5
+HEADER = 12
 
 
 class Unsent(NamedTuple):
@@ -84,7 +86,7 @@ class Outbox:
         file = self._own = self._own or self._create()
         record, end = wire.frame(calls), file.seek(0, os.SEEK_END)
         try:
-            data = memoryview(len(record).to_bytes(8) + record)
+            data = memoryview(_header(len(record)) + record)
             while data:
                 data = data[file.write(data) :]
             os.fsync(file.fileno())
@@ -115,13 +117,21 @@ class Outbox:
             self._let_go()
 
 
+def _header(length: int) -> bytes:
+    return length.to_bytes(8) + crc32(length.to_bytes(8)).to_bytes(4)
+
+
 def _read(path: Path, file: BinaryIO) -> list[bytes]:
     calls: list[bytes] = []
     data = memoryview(file.read())
     # A record that is cut short was being written when its process died.
-    while len(data) >= (end := 8 + int.from_bytes(data[:8])):
+    while len(data) >= HEADER:
+        end = HEADER + int.from_bytes(data[:8])
+        is_sound = data[:HEADER] == _header(end - HEADER)
+        if is_sound and len(data) < end:
+            break
         try:
-            body = wire.unframe(bytes(data[8:end]))
+            body = wire.unframe(bytes(data[HEADER:end])) if is_sound else None
         except wire.Unreadable:
             body = None
         if body is None:

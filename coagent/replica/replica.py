@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from random import Random
 from typing import Any, TypeVar, cast
 
-from msgspec.msgpack import encode
-
 from coagent import limits
 from coagent.errors import CoagentError, Damaged, Indeterminate, LimitExceeded, Unavailable
 from coagent.machine import wire
@@ -20,8 +18,8 @@ from coagent.machine.command import Fold
 from coagent.machine.expiry import Release
 from coagent.machine.state import Outcome, Refusal, State
 from coagent.machine.writers import Barrier
-from coagent.replica import renewals
-from coagent.replica.blobs import Blobs, Gone, Large
+from coagent.replica import renewals, uploads
+from coagent.replica.blobs import Blobs, Gone
 from coagent.replica.compactor import Compactor
 from coagent.replica.faults import out_of_reach
 from coagent.replica.feed import Feed
@@ -233,37 +231,19 @@ class Replica:
         self.writer.add(Pending(wire.encode(wire.Call(command)), repeatable=True, settled=settled))
 
     async def submit(self, command: wire.AnyCommand, fence: Fence = (), patient: bool = False) -> Outcome:
-        try:
-            data = wire.encode(wire.Call(command, fence))
-        except TypeError:  # it holds a `Large`
-            return await self._submit_large(command, fence, patient)
-        return await self.enqueue(_within_limit(data), patient)
+        data = uploads.encode_if_small(command, fence)
+        return await (
+            self.enqueue(data, patient) if data else uploads.Upload(self, command, fence, patient).send()
+        )
 
     def start(self, command: wire.AnyCommand, fence: Fence = ()) -> asyncio.Future[Outcome]:
         """Submit patiently, with no need for the caller to stay."""
-        try:
-            data = wire.encode(wire.Call(command, fence))
-        except TypeError:
-            return self.spawn(self._submit_large(command, fence, patient=True))
-        return self.enqueue(data, patient=True)
-
-    async def _submit_large(self, command: wire.AnyCommand, fence: Fence, patient: bool) -> Outcome:
-        large: list[Large] = []
-        _within_limit(encode(command, enc_hook=large.append))
-        while True:
-            self.check()
-            epoch = self.state.upkeep.epoch
-            try:
-                blobs = {value: await self.blobs.put("value", epoch, value.data) for value in large}
-            except Unavailable:
-                if not patient:
-                    raise
-                await asyncio.sleep(ROUND)
-                continue
-            call = wire.Call(command, fence, wire.Uploads(epoch, sum(len(value.data) for value in large)))
-            outcome = await self.enqueue(encode(call, enc_hook=blobs.__getitem__), patient)
-            if not (isinstance(outcome, Refusal) and outcome.reason == "stale_blob"):
-                return outcome
+        data = uploads.encode_if_small(command, fence)
+        return (
+            self.enqueue(data, True)
+            if data
+            else self.spawn(uploads.Upload(self, command, fence, True).send())
+        )
 
     async def introduce(self, command: wire.AnyCommand, epoch: int) -> Outcome:
         """Submit a command that names blobs which the caller has put in that epoch."""
@@ -389,10 +369,3 @@ class Replica:
                 await self.catch_up()
                 if any(blob.name == gone.name for blob in self.state.bulk.referenced()):
                     raise Damaged("is missing", blob=gone.name) from None
-
-
-def _within_limit(data: bytes) -> bytes:
-    if len(data) > limits.WRITE_BYTES:
-        limit = limits.WRITE_BYTES // limits.MIB
-        raise LimitExceeded(f"This write takes {len(data):,} bytes; the limit is {limit} MiB. Split it.")
-    return data

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 from coagent.documents import Document, InitialFact
 from coagent.errors import Damaged, Unavailable
 from coagent.machine.bulk import Held
-from coagent.machine.documents import Edit, erased_since
+from coagent.machine.documents import Edit, erased_since, is_card
 from coagent.machine.state import State
 from coagent.replica.faults import RETRY
 
@@ -30,6 +30,7 @@ class Shelf:
         self._open: WeakValueDictionary[str, Document] = WeakValueDictionary()
         self._recent: OrderedDict[str, Document] = OrderedDict()
         self._handed_out: WeakSet[Document] = WeakSet()
+        self._first: WeakKeyDictionary[Document, list[object]] = WeakKeyDictionary()  # the initial values
         self._cursors: WeakKeyDictionary[Document, int] = WeakKeyDictionary()  # since when each has stood
         self._behind: WeakValueDictionary[str, Document] = WeakValueDictionary()  # to be loaded
         self._arriving: dict[str, list[bytes]] = {}  # while they are being loaded
@@ -51,9 +52,10 @@ class Shelf:
         return name in self._open
 
     async def open(self, name: str, label: str, initial: Mapping[str, InitialFact] | None = None) -> Document:
-        document = self._open.get(name)
-        if document is None:
+        document, first = self._open.get(name), [fact.value for fact in (initial or {}).values()]
+        if document is None or self._first[document] != first or self._is_orphan(document):
             document = Document(name, self, label=label, initial=initial)
+            self._first[document] = first
             self._open[name] = self._behind[name] = document
             self._cursors[document] = self._replica.state.cursor
         if name in self._behind:
@@ -83,8 +85,13 @@ class Shelf:
             finally:
                 self._arriving.pop(name, None)
 
+    def _is_orphan(self, document: Document) -> bool:
+        """A deleted task's card. A later task with that id gets a new one."""
+        name = document.name
+        return is_card(name) and erased_since(self._replica.state, name, self._cursors[document])
+
     def _reset_if_erased(self, document: Document, state: State) -> None:
-        if erased_since(state, document.name, self._cursors[document]):
+        if not is_card(document.name) and erased_since(state, document.name, self._cursors[document]):
             with document.lock:
                 document.reset()
                 self._cursors[document] = state.cursor
@@ -98,6 +105,8 @@ class Shelf:
                 self._arriving.pop(name, None)
                 self._recent.pop(name, None)
                 self._reset_if_erased(document, state)
+                if is_card(name):
+                    del self._open[name]
             elif name not in self._behind:
                 document.receive((update,))
             elif name in self._arriving:

@@ -5,7 +5,7 @@ from msgspec import MsgspecError
 from coagent.errors import Damaged, HistoryChanged
 from coagent.machine import wire
 from coagent.machine.state import SnapshotRow, State
-from coagent.replica.blobs import Blobs, Gone
+from coagent.replica.blobs import NAME, Blobs, Gone
 
 PREFIX = "snapshot-"
 
@@ -22,7 +22,9 @@ async def save(blobs: Blobs, history: str, state: State) -> SnapshotRow:
 
 async def newest_first(blobs: Blobs, after: int = 0) -> list[str]:
     names = await blobs.names(PREFIX)
-    return [name for name in reversed(names) if int(name.split("-")[2]) > after]
+    return [
+        name for name in reversed(names) if (match := NAME.fullmatch(name)) and int(match["position"]) > after
+    ]
 
 
 async def load(blobs: Blobs, history: str, name: str) -> State:

@@ -21,7 +21,11 @@ NEVER = float("inf")
 
 
 class Pending:
-    """One command on its way. Without a future nobody waits for it, and it is never withdrawn."""
+    """One command on its way.
+
+    Without a future nobody waits for it, and it is never withdrawn. Without data it only keeps a place
+    in the queue, and holds back those behind it.
+    """
 
     __slots__ = ("data", "deadline", "future", "repeatable", "settled")
 
@@ -36,6 +40,10 @@ class Pending:
         self.data, self.future, self.deadline = data, future, deadline
         self.repeatable = repeatable  # applying it twice does no harm
         self.settled = settled  # hears the outcome, even if the caller has gone
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.future is not None and self.future.done()
 
     def fail(self, error: CoagentError) -> None:
         if self.future and not self.future.done():
@@ -61,7 +69,7 @@ class Writer:
         self._watched = NEVER
         self._counting = threading.Lock()
         self._bytes_in = self._bytes_out = 0
-        self.id = 0
+        self.id = self.voided = 0
         self.sent_at = 0.0
         self.trouble: TransportError | None = None  # why the log has been out of reach since the last fold
 
@@ -81,6 +89,22 @@ class Writer:
         self._stir()
         if pending.deadline < self._watched:
             self._watch(pending.deadline)
+
+    def fill(self, place: Pending, data: bytes, deadline: float) -> None:
+        place.data, place.deadline = data, deadline
+        with self._counting:
+            self._bytes_in += len(data)
+        self._stir()
+        if deadline < self._watched:
+            self._watch(deadline)
+
+    def give_up_place(self, place: Pending) -> None:
+        if place.future:
+            place.future.cancel()
+        self._stir()
+
+    def _has_work(self) -> bool:
+        return bool(self._queue) and bool(self._queue[0].data or self._queue[0].is_withdrawn)
 
     def _stir(self) -> None:
         if self._folded and self._wake:
@@ -122,14 +146,14 @@ class Writer:
 
     async def run(self) -> None:
         while True:
-            if not self._queue:
+            if not self._has_work():
                 await self._sleep(None)
                 continue
             try:
                 if self.id:
                     await self._send_batch()
                 else:
-                    await self._deliver(wire.frame(wire.Open(self._nonce, self._agent)))
+                    await self._deliver(wire.frame(wire.Open(self._nonce, self._agent, self.voided)))
             except _NotSent:
                 self._take_back()
                 await asyncio.sleep(RETRY)
@@ -138,9 +162,9 @@ class Writer:
         queue, room, writer = self._queue, self._room, self.id
         batch: list[Pending] = []
         size = 0
-        while queue and (not batch or size + len(queue[0].data) <= room):
+        while self._has_work() and (not batch or size + len(queue[0].data) <= room):
             pending = queue.popleft()
-            if pending.future and pending.future.done():
+            if pending.is_withdrawn:
                 self._bytes_out += len(pending.data)
             else:
                 batch.append(pending)
@@ -197,7 +221,7 @@ class Writer:
         with self._counting:
             for _ in range(len(self._queue)):
                 pending = self._queue.popleft()
-                if pending.future and pending.future.done():
+                if pending.is_withdrawn:
                     self._bytes_out += len(pending.data)
                 else:
                     self._queue.append(pending)

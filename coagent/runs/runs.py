@@ -41,7 +41,7 @@ class Runs:
         journal.find_run(replica.state, id)
         is_owned = owner_of(replica.state, id) is not None
         steps = [
-            views.wait_info(name, waits[name], questions.get(name))
+            views.wait_info(name, waits[name], questions.get(name), views.is_over(replica.state, id))
             if name in waits
             else views.step_info(name, recorded.steps[name], is_owned)
             for name in views.in_order(row, recorded)

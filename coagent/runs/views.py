@@ -14,7 +14,9 @@ from coagent.replica.replica import Replica
 from coagent.runs.journal import Journal, Step, StepKind
 
 RunStatus = Literal["running", "waiting", "interrupted", "stuck", "failed", "cancelled", "done"]
-StepStatus = Literal["done", "running", "waiting", "unknown", "failed", "expired", "undone", "undo_failed"]
+StepStatus = Literal[
+    "done", "running", "waiting", "unknown", "failed", "expired", "abandoned", "undone", "undo_failed"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,10 +105,11 @@ def step_info(name: str, step: Step, is_owned: bool) -> StepInfo:
     return StepInfo(name, step.kind, status, result, errors, step.author, _time(step.time))
 
 
-def wait_info(name: str, wait: WaitRow, question: Question | None) -> StepInfo:
+def wait_info(name: str, wait: WaitRow, question: Question | None, is_over: bool) -> StepInfo:
     status: StepStatus = (
         "waiting" if wait.status == "open" else "expired" if wait.status == "expired" else "done"
     )
+    status = "abandoned" if is_over and status == "waiting" else status
     kind: StepKind = "question" if question else "sleep"
     answer = question.answer if question else None
     return StepInfo(name, kind, status, answer, [], wait.answered_by, _time(wait.ended or wait.time))
