@@ -40,6 +40,8 @@ from coagent.errors import (
 )
 from coagent.events import Event
 from coagent.leases import Lease, LeaseInfo
+from coagent.machine.command import Kind
+from coagent.machine.retention import Deletable
 from coagent.machine.state import Status
 from coagent.records import Record, Records
 from coagent.repairs import Repair
@@ -65,6 +67,7 @@ __all__ = [
     "CoagentError",
     "Conflicted",
     "Damaged",
+    "Deletable",
     "DependencyCycle",
     "EffectFailed",
     "Event",
@@ -74,6 +77,7 @@ __all__ = [
     "Indeterminate",
     "InvalidState",
     "InvalidValue",
+    "Kind",
     "Lease",
     "LeaseHeld",
     "LeaseInfo",
