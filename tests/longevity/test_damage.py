@@ -1,0 +1,282 @@
+"""What is damaged, newer, replaced or not ours at all is named, and never misread."""
+
+import os
+import sqlite3
+from contextlib import aclosing, closing
+from zlib import crc32
+
+import nats
+import pytest
+
+import coagent
+from coagent.machine import wire as framing
+from coagent.machine.compaction import AdoptPacks
+from coagent_transports.jetstream.names import Names
+from tests.longevity.stores import LARGE, blob_names, contents, fill, flipped, store, texts
+from tests.support import Wire, eventually
+from tests.support.links import commands_in
+
+
+class Rotten(Wire):
+    """The entries at `positions` are read with one bit wrong."""
+
+    positions = ()
+
+    async def __call__(self):
+        transport = await super().__call__()
+        follow = transport.follow
+
+        async def follow_rotten(*start):
+            async with aclosing(follow(*start)) as runs:
+                async for entries in runs:
+                    yield [
+                        e._replace(data=flipped(e.data)) if e.position in self.positions else e
+                        for e in entries
+                    ]
+
+        transport.follow = follow_rotten
+        return transport
+
+
+def framed(body):
+    return framing.MARK + crc32(body).to_bytes(4) + body
+
+
+async def append(url, workspace, *entries):
+    async with store(url, workspace) as transport:
+        for entry in entries:
+            await transport.append(entry)
+
+
+async def rewrite(url, workspace, name, change=flipped):
+    async with store(url, workspace) as transport:
+        data = change(await transport.get_blob(name))
+        await transport.delete_blob(name)
+        if data is not None:
+            await transport.put_blob(name, data)
+
+
+async def read_all(*address):
+    async with coagent.connect(*address) as ws:
+        return await contents(ws)
+
+
+async def filled(url, workspace):
+    async with coagent.connect(url, workspace) as ws:
+        await fill(ws)
+        await ws.compact()
+        return await contents(ws)
+
+
+def position(ws):
+    return ws._replica.state.position
+
+
+async def test_stray_messages_and_blobs_are_ignored(url, workspace):
+    strays = ["notes", "snapshot-of-mine"]
+    async with coagent.connect(url, workspace) as ws:
+        await fill(ws)
+        expected = await contents(ws)
+        await append(url, workspace, b"hello", b"", b'{"json": 1}', bytes(100), b"\xc1")
+        async with store(url, workspace) as transport:
+            for name in strays:
+                await transport.put_blob(name, b"not ours")
+        assert await contents(ws) == expected == await read_all(url, workspace)
+        await ws.compact()
+    assert await read_all(url, workspace) == expected
+    assert set(strays) < set(await blob_names(url, workspace))
+
+
+async def test_an_entry_of_a_newer_format_stops_every_replica_and_cannot_be_repaired_away(url, workspace):
+    async with coagent.connect(url, workspace) as ws:
+        await append(url, workspace, framed(bytes([framing.FORMAT + 1]) + b"anything"))
+        with pytest.raises(coagent.UpgradeRequired, match="format 2"):
+            await ws.records.put("key", 1)
+    for attempt in (read_all, coagent.repair):
+        with pytest.raises(coagent.UpgradeRequired):
+            await attempt(url, workspace)
+
+
+async def test_a_snapshot_of_a_newer_format_is_refused(url, workspace):
+    await filled(url, workspace)
+    newest = (await blob_names(url, workspace, "snapshot-"))[-1]
+    await rewrite(url, workspace, newest, lambda data: framed(bytes([framing.FORMAT + 1]) + data[9:]))
+    with pytest.raises(coagent.UpgradeRequired):
+        await read_all(url, workspace)
+
+
+async def test_a_rolled_back_file_raises_history_changed(tmp_path):
+    path = tmp_path / "state.db"
+    async with coagent.connect(path) as ws:
+        await ws.records.put("kept", 1)
+        kept = position(ws)
+        await ws.records.put("rolled back", 1)
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("DELETE FROM log_1 WHERE position > ?", (kept,))
+        with pytest.raises(coagent.HistoryChanged):
+            await ws.records.put("next", 1)
+    assert "rolled back" not in (await read_all(path))["records"]
+
+
+async def test_a_replaced_file_raises_history_changed(tmp_path):
+    path = tmp_path / "state.db"
+    async with coagent.connect(path) as ws:
+        await ws.export(tmp_path / "copy.db")
+        os.replace(tmp_path / "copy.db", path)
+        with pytest.raises(coagent.HistoryChanged):
+            await ws.records.put("key", 1)
+
+
+async def test_a_replaced_stream_raises_history_changed(nats_server, workspace):
+    names = Names(workspace.encode())
+    async with (
+        coagent.connect(nats_server.url, workspace) as ws,
+        await nats.connect(nats_server.url) as admin,
+    ):
+        await fill(ws)
+        await ws.compact()
+        await admin.jetstream().delete_stream(names.log)
+        with pytest.raises(coagent.HistoryChanged, match="snapshot-"):
+            await read_all(nats_server.url, workspace)
+        with pytest.raises(coagent.HistoryChanged):
+            await ws.records.put("key", 1)
+
+
+async def test_a_damaged_entry_is_named_and_repair_voids_only_that_one(url, workspace):
+    rotten = Rotten(url, workspace)
+    async with coagent.connect(url, workspace) as ws:
+        await fill(ws)
+        await ws.records.put("lost", 1)
+        rotten.positions = [position(ws)]
+        await ws.records.put("later", 2)
+        expected = await contents(ws)
+        with pytest.raises(coagent.Damaged, match=f"position {rotten.positions[0]} .*coagent repair"):
+            await read_all(rotten)
+        assert await coagent.repair(rotten) == coagent.Repair(rotten.positions, [], [])
+        with pytest.raises(coagent.HistoryChanged):
+            await ws.records.put("from a replica that has applied the voided entry", 1)
+    del expected["records"]["lost"]
+    assert await read_all(rotten) == expected
+    assert (await coagent.repair(rotten)).voided == []
+    async with coagent.connect(rotten) as ws:
+        await ws.compact()
+    assert await read_all(rotten) == expected
+
+
+async def test_a_connection_that_is_past_the_damage_heals_it_by_compacting(url, workspace):
+    rotten = Rotten(url, workspace)
+    async with coagent.connect(url, workspace) as ws:
+        await fill(ws)
+        rotten.positions = [position(ws)]
+        await ws.compact()
+        assert await read_all(rotten) == await contents(ws)
+
+
+async def test_repair_keeps_the_writes_of_a_connection_whose_opening_entry_is_damaged(workspace):
+    rotten = Rotten(f"memory://{workspace}")
+    async with coagent.connect(rotten) as ws:
+        await ws.records.put("key", 1)
+    rotten.positions = [1]
+    assert (await coagent.repair(rotten)).voided == [1]
+    assert list((await read_all(rotten))["records"]) == ["key"]
+
+
+async def test_repair_keeps_the_notes_written_after_a_damaged_one(workspace):
+    rotten = Rotten(f"memory://{workspace}")
+    async with coagent.connect(rotten) as ws:
+        case = await ws.case("ticket")
+        case.note("before")
+        await ws.flush()
+        damaged = position(ws) + 1
+        for note in ("lost", "after"):
+            case.note(note)
+            await ws.flush()
+    rotten.positions = [damaged]
+    await coagent.repair(rotten)
+    async with coagent.connect(rotten) as ws:
+        assert texts(await ws.case("ticket")) == ["before", "after"]
+
+
+async def test_repair_never_gives_one_object_the_value_of_another(workspace):
+    """The pack was made with the voided value in it, and no snapshot followed."""
+    url, rotten = f"memory://{workspace}", Rotten(f"memory://{workspace}")
+    async with coagent.connect(rotten) as ws:
+        await ws.artifacts.put("lost", b"the content of the first artifact")
+        damaged = position(ws) - 1
+        await ws.artifacts.put("kept", b"the content of the second artifact")
+        await ws._replica.compactor.compact()
+        assert any(AdoptPacks in map(type, commands_in(data)) for data in rotten.sent)
+    await rewrite(url, "default", *await blob_names(url, "default", "snapshot-"), lambda _: None)
+    rotten.positions = [damaged]
+    await coagent.repair(rotten)
+    async with coagent.connect(rotten) as ws:
+        assert await ws.artifacts.get("kept") == b"the content of the second artifact"
+
+
+@pytest.mark.parametrize("entry", [framed(b"\x01\x92\x63\x00"), framing.MARK], ids=["unknown", "cut short"])
+async def test_an_entry_that_cannot_be_read_stops_live_replicas_until_a_repair(url, workspace, entry):
+    expected = await filled(url, workspace)
+    async with coagent.connect(url, workspace) as ws:
+        await append(url, workspace, entry, entry)
+        with pytest.raises(coagent.Damaged) as damage:
+            await eventually(ws.refresh)
+    assert (await coagent.repair(url, workspace)).voided == [damage.value.position, damage.value.position + 1]
+    assert await read_all(url, workspace) == expected
+
+
+async def test_a_damaged_snapshot_gives_way_to_the_previous_one(url, workspace):
+    expected = await filled(url, workspace)
+    await rewrite(url, workspace, (await blob_names(url, workspace, "snapshot-"))[-1])
+    assert await read_all(url, workspace) == expected
+
+
+async def test_with_every_snapshot_damaged_one_is_named(workspace):
+    url = f"memory://{workspace}"
+    await filled(url, workspace)
+    for name in await blob_names(url, workspace, "snapshot-"):
+        await rewrite(url, workspace, name)
+    with pytest.raises(coagent.Damaged, match=name):
+        await read_all(url, workspace)
+    with pytest.raises(coagent.CoagentError, match="Restore a copy"):
+        await coagent.repair(url, workspace)
+
+
+@pytest.mark.parametrize("change", [flipped, lambda _: None], ids=["flipped", "missing"])
+async def test_damaged_blobs_are_named_and_come_back_from_an_export(url, workspace, tmp_path, change):
+    expected = await filled(url, workspace)
+    async with coagent.connect(url, workspace) as ws:
+        await ws.export(tmp_path / "copy.db")
+    names = await blob_names(url, workspace, "pack-") + await blob_names(url, workspace, "value-")
+    for name in names:
+        await rewrite(url, workspace, name, change)
+    async with coagent.connect(url, workspace) as ws:
+        for read in (
+            ws.records.get("large"),
+            ws.board.get("done"),
+            ws.case("ticket"),
+            ws.artifacts.get("large"),
+        ):
+            with pytest.raises(coagent.Damaged) as damage:
+                await read
+            assert damage.value.blob in names
+        assert (await ws.records.get("small")).value["n"] == 1
+    repair = await coagent.repair(url, workspace, copy=tmp_path / "copy.db")
+    assert (sorted(repair.replaced), repair.unreadable) == (names, [])
+    assert await read_all(url, workspace) == expected
+
+
+async def test_without_a_copy_repair_lists_what_to_delete(url, workspace):
+    async with coagent.connect(url, workspace) as ws:
+        await ws.records.put("large", LARGE)
+        await ws.artifacts.put("file", LARGE[:1000])
+        (await ws.case("ticket")).note("packed")
+        await ws.compact()
+    for name in await blob_names(url, workspace, "pack-") + await blob_names(url, workspace, "value-"):
+        await rewrite(url, workspace, name)
+    unreadable = (await coagent.repair(url, workspace)).unreadable
+    assert sorted(unreadable) == [("artifact", "file"), ("case", "ticket"), ("record", "large")]
+    async with coagent.connect(url, workspace) as ws:
+        for kind, name in unreadable:
+            await ws.delete(kind, name)
+            await ws.compact()
+    assert await coagent.repair(url, workspace) == coagent.Repair([], [], [])
