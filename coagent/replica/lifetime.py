@@ -67,7 +67,7 @@ async def _finish(replica: Replica, hurry: bool) -> None:
             f"The log is out of reach: {len(replica.outbox.unsent)} edits wait in {replica.outbox.folder}. "
             "The next connection from this machine sends them."
         ) from None
-    if replica.writer.trouble or not replica.writer.id:
+    if replica.writer.is_cut_off or not replica.writer.id:
         return
     if replica.compactor.running and not hurry:
         await asyncio.wait([replica.compactor.running])

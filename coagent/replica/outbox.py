@@ -64,7 +64,11 @@ class Outbox:
                 file.close()
                 continue
             self._files.append((path, file))
-            calls += _read(path, file)
+            try:
+                calls += _read(path, file)
+            except BaseException:
+                self._let_go()  # or closing would take these files for sent, and remove them
+                raise
         self._saved = len(calls)
         return calls
 

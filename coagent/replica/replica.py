@@ -302,12 +302,19 @@ class Replica:
 
     # Reading
 
-    async def barrier(self, seconds: float | None = None) -> None:
+    async def barrier(self, seconds: float | None = None, hasty: bool = False) -> None:
         """Wait until everything that is queued now, and so everything committed, is folded."""
         self.check()
         future: asyncio.Future[Outcome] = self.loop.create_future()
-        self.writer.add(Pending(BARRIER, future, self.loop.time() + (seconds or self.timeout), True))
-        await future
+        self.writer.add(
+            pending := Pending(BARRIER, future, self.loop.time() + (seconds or self.timeout), True)
+        )
+        if hasty:
+            self.writer.hasty[pending] = None
+        try:
+            await future
+        finally:
+            self.writer.hasty.pop(pending, None)
 
     async def flush(self, seconds: float | None = None) -> None:
         self.check()
@@ -320,7 +327,7 @@ class Replica:
             cause = out_of_reach(seconds or self.timeout, self.writer.trouble)
             raise Indeterminate(f"{cause} The edits are kept, and will be sent when it is back.") from None
 
-    async def catch_up(self, seconds: float | None = None) -> None:
+    async def catch_up(self, seconds: float | None = None, hasty: bool = False) -> None:
         """See every write that finished before this call, and every timer that is due."""
         self.check()
         seconds = seconds or self.timeout
@@ -334,14 +341,14 @@ class Replica:
             raise Unavailable(out_of_reach(seconds, self.writer.trouble)) from None
         timers = self.state.timers
         if newest is None or (timers and timers[0][0] <= self.log_time()):
-            await self.barrier(max(deadline - self.loop.time(), SHORTEST_ALARM))
+            await self.barrier(max(deadline - self.loop.time(), SHORTEST_ALARM), hasty)
 
     async def catch_up_if_in_reach(self, wanted: bool = True) -> None:
         """For merged state, which must open at once while we are cut off."""
         self.check()
-        if wanted and not self.writer.trouble:
+        if wanted and not self.writer.is_cut_off:
             try:
-                await self.catch_up(min(self.timeout, IN_REACH))
+                await self.catch_up(min(self.timeout, IN_REACH), hasty=True)
             except Unavailable:
                 self.check()
 

@@ -71,11 +71,17 @@ class Writer:
         self._bytes_in = self._bytes_out = 0
         self.id = self.voided = 0
         self.sent_at = 0.0
+        self.hasty: dict[Pending, None] = {}  # these give up at the first sign of trouble
         self.trouble: TransportError | None = None  # why the log has been out of reach since the last fold
 
     @property
     def queued_bytes(self) -> int:
         return self._bytes_in - self._bytes_out
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether it is trying, and failing, at this moment."""
+        return self.trouble is not None and bool(self._batch or self._queue)
 
     def add(self, pending: Pending) -> None:
         """Safe from any thread, for a command without a future."""
@@ -194,6 +200,8 @@ class Writer:
                 if self._folded:
                     return
                 self.trouble, wait = error, RETRY
+                for pending in self.hasty:
+                    pending.fail(explain(error))
                 may_be_stored = may_be_stored or isinstance(error, Interrupted)
                 if not may_be_stored:
                     self._folded = True
