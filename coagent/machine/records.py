@@ -117,6 +117,8 @@ class Increment(Command):
             before = values.decode(stored) if isinstance(stored, bytes) else None
             amount = values.decode(self.amount)
             total = _add(before, amount)
+            if not is_number(total):
+                raise OverflowError
             encoded = values.encode(total)
         except (TypeError, ArithmeticError, CoagentError):
             return Refusal("value", self.key, "does not hold a number that this amount can be added to")
