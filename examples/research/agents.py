@@ -41,7 +41,7 @@ class Agent:
 
     async def _best_source(self) -> str:
         scores = await self.ws.case("sources")
-        return max(SOURCES, key=lambda name: int(scores.count(f"{name} hits")) / int(scores.count(name) or 1))
+        return max(SOURCES, key=lambda name: scores.count(f"{name} hits") / (scores.count(name) or 1))
 
     async def researcher(self, claim: coagent.Claim) -> None:
         task = claim.task

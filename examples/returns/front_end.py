@@ -23,7 +23,8 @@ def standing(ws: coagent.sync.Workspace, id: str) -> dict[str, Any]:
         steps = ws.runs.get(id).steps or []
     except coagent.NotFound:  # no worker has begun it
         steps = []
-    return {"status": task.status, "result": task.result, "steps": {step.name: step.status for step in steps}}
+    status = "cancelling" if task.cancelling and task.status != "cancelled" else task.status
+    return {"status": status, "result": task.result, "steps": {step.name: step.status for step in steps}}
 
 
 def route(ws: coagent.sync.Workspace, method: str, path: str) -> object:
