@@ -7,7 +7,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 JOBS ?= 4
 WITH_NATS = server=$${COAGENT_NATS_SERVER:-$$(scripts/find_nats_server.sh)} && COAGENT_NATS_SERVER=$$server
 
-.PHONY: bench demo demo-nats test test-install lint format
+.PHONY: bench demo demo-nats test test-install test-semantic lint format
 
 demo: $(VENV)/.library
 	@$(BIN)/python -m examples.support_desk
@@ -28,6 +28,12 @@ bench: .venv-bench/.peers
 	$(MAKE) VENV=.venv-bench .venv-bench/bin/pip
 	.venv-bench/bin/python -m pip install -q --disable-pip-version-check -e . -r benchmarks/requirements.txt
 	@touch $@
+
+# The models' runtime is large, so it gets an environment of its own.
+test-semantic:
+	$(PYTHON) -m venv $(VENV)-semantic
+	$(VENV)-semantic/bin/python -m pip install -q --disable-pip-version-check torch==2.13.0 -e '.[dev,semantic]'
+	$(VENV)-semantic/bin/python -m pytest -q -m semantic tests/context
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from coagent.context.freshness import mind_time
 from coagent.context.items import Context, Entry, Item, Passage, Retriever
 from coagent.context.request import Request
 from coagent.context.selection import select
+from coagent.context.semantic import Semantic
 from coagent.context.tokens import estimate_tokens
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Passage",
     "Request",
     "Retriever",
+    "Semantic",
     "assemble",
     "assembler_for",
     "compress",

@@ -121,7 +121,7 @@ class Assembler:
         return held
 
     def _index(self, memory: list[Item]) -> Index:
-        texts = [f"{'' if item.kind == 'note' else item.label} {item.text}" for item in memory]
+        texts = [item.searchable for item in memory]
         known, index = self._memory
         if texts[: len(known)] != known:
             known, index = [], Index()

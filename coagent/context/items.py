@@ -56,6 +56,11 @@ class Item(msgspec.Struct, frozen=True):
     case: Case | None = None
     facts: tuple[Fact, ...] = ()
 
+    @property
+    def searchable(self) -> str:
+        """A note's label is only its author and date."""
+        return f"{self.label} {self.text}" if self.label and self.kind != "note" else self.text
+
     def but(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
 

@@ -34,17 +34,26 @@ _SAYS_WHEN = re.compile(
 
 def relevance(corpus: Corpus, request: Request) -> Scores:
     """The best match scores 1, and what does not match is left out."""
+    return scaled(favoured(corpus, request.query, by_words(corpus, request)))
+
+
+def seed_count(request: Request) -> int:
+    """How many of the best turns share their score with their neighbours."""
+    return 40 + request.budget // 32
+
+
+def by_words(corpus: Corpus, request: Request) -> Scores:
     found = matches(corpus, request.query)
     if not corpus.is_thread:
         return scaled(total(found))
     direct = total(found)
-    seeds = best(direct, 40 + request.budget // 32)
+    seeds = best(direct, seed_count(request))
     if seeds:
         leading = favoured(corpus, request.query, {row: direct[row] for row in seeds})
         related = scaled(_feedback(corpus, request.query, leading), FEEDBACK_WEIGHT * direct[seeds[0]])
         found.append(related)
         seeds += best(related, len(seeds) // 2)
-    return scaled(favoured(corpus, request.query, spread(corpus, found, set(seeds))))
+    return scaled(spread(corpus, found, set(seeds)))
 
 
 def matches(corpus: Corpus, query: str) -> list[Scores]:
