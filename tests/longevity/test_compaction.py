@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import signal
 import tracemalloc
 from contextlib import aclosing
 from itertools import count
@@ -181,7 +182,8 @@ async def test_compactions_at_once_do_no_harm(url, workspace):
     ],
     ids=["pack", "adopt", "snapshot", "announce", "trim", "delete"],
 )
-async def test_a_compaction_that_others_overtake_does_no_harm(url, workspace, step):
+async def test_a_compaction_that_others_overtake_does_no_harm(workspace, step):
+    url = f"memory://{workspace}"
     wire = Steps(url, workspace)
     async with coagent.connect(wire, tuning=Tuning(merge_after=5)) as slow:
         await slow.compact()
@@ -226,7 +228,6 @@ async def compact_and_die(parent, url, workspace, fatal_step):
     async with coagent.connect(wire, tuning=Tuning(merge_after=5)) as ws:
         wire.hook = hook
         await ws._replica.compactor.compact()
-        wire.hook = None
 
 
 async def test_a_kill_after_each_step_of_compaction_loses_nothing(shared_url, workspace):
@@ -238,14 +239,14 @@ async def test_a_kill_after_each_step_of_compaction_loses_nothing(shared_url, wo
             expected = await contents(ws)
         with Child(compact_and_die, shared_url, name, step) as child:
             calls = await child.reports()
-            was_killed = await child.exit_code() != 0
+            assert await child.exit_code() == -signal.SIGKILL
         async with coagent.connect(shared_url, name) as ws:
             assert await contents(ws) == expected, calls
             await ws.compact()
             needed = {blob.name for blob in ws._replica.state.bulk.referenced()}
         left = set(await blob_names(shared_url, name)) - needed
         assert [blob.split("-")[0] for blob in left] == ["snapshot", "snapshot"], calls
-        if not was_killed:
+        if calls[-1] == "after delete_blob":  # the last kind of step
             break
     assert set(calls) == {"after append", "after put_blob", "after trim", "after delete_blob"}
 

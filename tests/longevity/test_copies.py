@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 import coagent
+from coagent import limits
 from tests.longevity.stores import LARGE, OFTEN, contents, fill, texts
 
 
@@ -94,6 +95,17 @@ async def test_connections_that_are_open_already_see_a_restore(url, workspace, t
         assert (await claiming).task.payload == LARGE
         await worker.refresh()
         assert case.get("refund") == 40
+
+
+async def test_a_workspace_larger_than_the_send_queue_can_be_copied(workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "QUEUE_BYTES", limits.MIB)
+    async with coagent.connect(f"memory://{workspace}") as ws:
+        for number in range(30):
+            await ws.records.put(str(number), LARGE[:50_000])
+        await ws.export(tmp_path / "copy.db")
+        async with coagent.connect(f"memory://{workspace}", "restored") as restored:
+            await restored.restore(tmp_path / "copy.db")
+            assert await contents(restored) == await contents(ws)
 
 
 async def test_nothing_is_overwritten(url, workspace, tmp_path):

@@ -1,6 +1,8 @@
 """What is damaged, newer, replaced or not ours at all is named, and never misread."""
 
+import asyncio
 import os
+import shutil
 import sqlite3
 from contextlib import aclosing, closing
 from zlib import crc32
@@ -12,6 +14,7 @@ import coagent
 from coagent.machine import wire as framing
 from coagent.machine.compaction import AdoptPacks
 from coagent_transports.jetstream.names import Names
+from coagent_transports.local import LocalServer
 from tests.longevity.stores import LARGE, blob_names, contents, fill, flipped, store, texts
 from tests.support import Wire, eventually
 from tests.support.links import commands_in
@@ -116,6 +119,25 @@ async def test_a_rolled_back_file_raises_history_changed(tmp_path):
         with pytest.raises(coagent.HistoryChanged):
             await ws.records.put("next", 1)
     assert "rolled back" not in (await read_all(path))["records"]
+
+
+async def test_a_server_restored_from_a_backup_raises_history_changed(nats_binary, tmp_path):
+    def restart(source, target):
+        server.stop()
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(source, target)
+        server.start()
+
+    data, backup = tmp_path / "server" / "jetstream", tmp_path / "backup"
+    with LocalServer(data.parent) as server:
+        async with coagent.connect(server.url) as ws:
+            await ws.records.put("kept", 1)
+            await asyncio.to_thread(restart, data, backup)
+            await ws.records.put("rolled back", 1)
+            await asyncio.to_thread(restart, backup, data)
+            with pytest.raises(coagent.HistoryChanged):
+                await ws.records.put("next", 1)
+        assert list((await read_all(server.url))["records"]) == ["kept"]
 
 
 async def test_a_replaced_file_raises_history_changed(tmp_path):

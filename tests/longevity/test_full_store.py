@@ -1,5 +1,4 @@
 import resource
-from itertools import count
 
 import nats
 import pytest
@@ -69,8 +68,8 @@ async def test_a_log_without_a_free_byte_can_be_exported(nats_server, workspace,
     async with coagent.connect(url, workspace) as ws:
         await limit_stream(url, Names(workspace.encode()).log, 4000)
         with pytest.raises(coagent.StoreFull):
-            for total in count():
-                await ws.records.increment("n")
+            while True:
+                total = await ws.records.increment("n")
     async with coagent.connect(url, workspace) as ws:
         await ws.export(tmp_path / "copy.db")
     async with coagent.connect(tmp_path / "copy.db") as copy:

@@ -4,7 +4,9 @@ from contextlib import aclosing
 import pytest
 
 import coagent
-from tests.longevity.stores import LARGE, OFTEN, contents, file_bytes, fill, texts
+from coagent_transports import Trimmed
+from coagent_transports.local import LocalServer
+from tests.longevity.stores import LARGE, OFTEN, contents, file_bytes, fill, store, texts
 from tests.support import Wire, eventually
 
 SECRET = "zq-secret-7731"
@@ -141,6 +143,50 @@ async def test_what_was_erased_is_nowhere_in_the_file_or_its_wal(tmp_path, kind,
         assert file_bytes(path).count(SECRET.encode()) == 0
     async with coagent.connect(path) as ws:
         assert await contents(ws) == expected
+
+
+async def served(url, workspace):
+    """Every blob and entry that the store will give."""
+    async with store(url, workspace) as transport:
+        found = [await transport.get_blob(name) for name in await transport.list_blobs()]
+        position, newest = 0, await transport.newest()
+        while position < newest:
+            try:
+                async with aclosing(transport.follow(position)) as runs:
+                    entries = await anext(runs)
+                found += [entry.data for entry in entries]
+                position = entries[-1].position
+            except Trimmed:
+                position += 1
+    return b"".join(found)
+
+
+async def test_no_store_serves_what_was_erased(url, workspace):
+    async with coagent.connect(url, workspace) as ws:
+        erasers = [await kind(ws) for kind in (record, case, artifact)]
+        assert SECRET.encode() in await served(url, workspace)
+        for erase in erasers:
+            await erase()
+        await ws.compact()
+        assert (await served(url, workspace)).count(SECRET.encode()) == 0
+
+
+async def test_what_was_erased_is_nowhere_in_the_files_of_a_nats_server(nats_binary, tmp_path):
+    def files_with_the_secret():
+        return [
+            file for file in tmp_path.rglob("*") if file.is_file() and SECRET.encode() in file.read_bytes()
+        ]
+
+    with LocalServer(tmp_path) as server:
+        async with coagent.connect(server.url) as ws:
+            await fill(ws)
+            erasers = [await kind(ws) for kind in (record, case, artifact)]
+            await ws.compact()
+            assert files_with_the_secret()
+            for erase in erasers:
+                await erase()
+            await ws.compact()
+    assert files_with_the_secret() == []
 
 
 async def test_automatic_compaction_erases_too(tmp_path):
