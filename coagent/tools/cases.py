@@ -46,7 +46,7 @@ class CaseTools:
             text = shown(str(spare.text(field)) or None, WHOLE)
             return _field(own, field, WHOLE) | reply(conflict=field in conflicts or None, text=text)
         notes, sets, counters = spare.notes()[::-1], spare.sets(), spare.counters()
-        longest = max(map(len, (fields, texts, notes, sets, counters)))
+        longest = max(len(fields), len(texts), len(notes), len(sets), len(counters))
         return reply(
             facts={name: _field(own, name, GLIMPSE) for name in fields[start:end]},
             conflicts=[name for name in fields[start:end] if name in conflicts],

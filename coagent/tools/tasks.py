@@ -58,7 +58,8 @@ class TaskTools:
         counts = await board.counts(fresh=False)
         total, end = counts[status] if status else sum(counts.values()), offset + len(tasks)
         page = {"total": total, "counts": counts, "tasks": [_row(task) for task in tasks]}
-        return page | reply(next_offset=end if end < total else None)
+        yours = [id for id, claim in self.claims.items() if not claim.lost]
+        return page | reply(next_offset=end if end < total else None, claimed_by_you=yours[:PAGE])
 
     async def show_task(self, id: str) -> Reply:
         """Show a task: its details, why it is blocked, earlier attempts and its result."""

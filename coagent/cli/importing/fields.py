@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 import unicodedata
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -103,11 +104,13 @@ def _text(cell: Any) -> str:
         return str(int(cell))
     if type(cell) not in (str, int, float):
         raise ValueError(f"text or a number was expected, not {type(cell).__name__}")
-    return str(cell)
+    return str(cell).strip()
 
 
 def _number(text: str) -> str:
-    text = text.strip().removeprefix("'").replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text).strip().removeprefix("'").replace("\u2212", "-")
+    if re.fullmatch(r"[+-]?\d([.,]\d+)?[eE][+-]?\d\d?", text):
+        return f"{Decimal(text.replace(',', '.')):f}"
     if re.match(r"[+-]?[1-9]\d{0,2}[.,]\d{3}(?!\d)", text):
         raise ValueError(f"{text!r} may or may not be in thousands. Write it without a separator")
     return re.sub(r"(?<=\d)[\s'](?=\d{3})", "", text).replace(",", ".")

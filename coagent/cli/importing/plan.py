@@ -99,13 +99,21 @@ class Plan:
     async def _exists(self, board: Board, id: str) -> bool:
         return id in self._tasks or await _title(board, id) is not None
 
+    async def _meant(self, board: Board, name: str, referrer: str) -> str:
+        """A column of whole numbers with gaps in it is often saved as 1.0, 2.0."""
+        respelled = [name.removesuffix(".0"), f"{name}.0"] if name.removesuffix(".0").isdigit() else []
+        for id in (name, *respelled):
+            if await self._exists(board, id):
+                return id
+        raise refusal(self._places[referrer], f"there is no task {name!r} in the file or on the board")
+
     async def _link(self, board: Board, task: dict[str, Any], report: Report) -> None:
         id, after = task["id"], list[str]()
         for name in task.get("after", ()):
-            after += [name] if await self._exists(board, name) else name.split()
-        for other in (*after, *filter(None, [task.get("parent")])):
-            if not await self._exists(board, other):
-                raise refusal(self._places[id], f"there is no task {other!r} in the file or on the board")
+            names = [name] if await self._exists(board, name) else name.split()
+            after += [await self._meant(board, other, id) for other in names]
+        if "parent" in task:
+            task["parent"] = await self._meant(board, task["parent"], id)
         for kind, other in self._links[id]:
             if not (other and await self._exists(board, other)):
                 report.missing_links.append({"id": id, "missing": other, "type": kind})

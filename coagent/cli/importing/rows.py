@@ -15,6 +15,7 @@ from coagent.cli.importing.fields import FIELDS, field_of
 
 FILE_BYTES = limits.WRITE_BYTES
 DELIMITERS = ",;\t|"
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 ROWS_ABOVE_HEADER = 30
 
 
@@ -44,13 +45,16 @@ def read_rows(file: IO[bytes], encoding: str | None) -> list[Row]:
         line = data.count(b"\n", 0, error.start) + 1
         raise refusal(f"Line {line}", f"this is not {error.encoding} text. {advice}") from None
     text = io.StringIO(text, newline=None).read().removeprefix("\ufeff")
-    return list(_json_rows(text) if re.match(r"\s*(\[\s*)?\{|\s*\[\s*\]\s*$", text) else _csv_rows(text))
+    if fenced := re.fullmatch(r"```\w*(\n.*)```", text.rstrip(), re.DOTALL):  # as a model gives it
+        text = fenced[1]
+    is_json = str(getattr(file, "name", "")).endswith(JSON_SUFFIXES) or re.match(r"\s*(\[\s*)?\{", text)
+    return list(_json_rows(text) if is_json else _csv_rows(text))
 
 
 def _json_rows(text: str) -> Iterator[Row]:
     """An object a line; or as `jq` prints them, over several lines or in an array."""
-    decoder, gap, position, line = json.JSONDecoder(), re.compile(r"[\s\ufeff]*"), 0, 1
-    counted = 0
+    decoder, gap = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    position, counted, line = 0, 0, 1
     while (match := gap.match(text, position)) and (start := match.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
         try:

@@ -1,0 +1,84 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import anyio
+import nats
+
+from coagent_transports.jetstream.names import Names
+from coagent_transports.local import LocalServer
+
+
+def findings(report):
+    return {check["name"]: check["status"] for check in report["checks"]}
+
+
+def test_an_export_restores_onto_nats(cli, nats_server, workspace):
+    cli("task add A --id a")
+    cli("export copy.db")
+    assert "exists already" in cli.error("export copy.db")
+    there = f"--url {nats_server.url} --workspace {workspace}"
+    cli(f"restore copy.db {there}")
+    assert cli.json(f"task show a {there}")["title"] == "A"
+    assert "empty" in cli.error(f"restore copy.db {there}")
+
+
+def test_what_is_pruned_or_deleted_leaves_the_file(cli, tmp_path):
+    cli("task add private-title --id a")
+    cli("task cancel a")
+    cli("record put card private-number")
+    assert cli.json("prune --older-than 1d") == {"pruned": 0}
+    assert cli.json("prune --older-than 0") == {"pruned": 1}
+    cli("delete record card")
+    cli("compact")
+    assert b"private" not in (tmp_path / ".coagent/state.db").read_bytes()
+
+
+def test_repair_voids_a_damaged_entry(cli):
+    cli("record put kept 1")
+    assert "Nothing is damaged" in cli("repair")
+    cli("record put spoiled 2")
+    with closing(sqlite3.connect(".coagent/state.db")) as db, db:
+        [(position, data)] = [
+            row for row in db.execute("SELECT position, data FROM log_1") if b"spoiled" in row[1]
+        ]
+        db.execute(
+            "UPDATE log_1 SET data = ? WHERE position = ?", (data.replace(b"spoil", b"SPOIL"), position)
+        )
+    assert "coagent repair" in cli.error("record list")
+    assert cli.json("repair")["voided"] == [position]
+    assert [record["key"] for record in cli.json("record list")["records"]] == ["kept"]
+
+
+def test_server_runs_a_synced_server_until_it_is_stopped(cli, start, nats_binary):
+    process = start("server --port 0 --json")
+    server = json.loads(process.stdout.readline())
+    assert server["url"].startswith("nats://127.0.0.1:")
+    report = findings(cli.json("doctor --url", server["url"], "--monitor", server["monitor"]))
+    assert [report[name] for name in ("version", "replicas", "limits", "sync")] == ["ok"] * 4
+    assert "Another server uses" in start("server --port 0").communicate()[1]
+    process.terminate()
+    assert process.wait() == 0
+
+
+def test_doctor_finds_settings_that_lose_data(cli, nats_binary, tmp_path):
+    async def set_max_age(url):
+        async with await nats.connect(url) as client:
+            stream = await client.jetstream().stream_info(Names(b"default").log)
+            await client.jetstream().update_stream(stream.config.evolve(max_age=86_400))
+
+    with LocalServer(tmp_path / "nats", config='jetstream { store_dir: "." }') as server:
+        assert findings(cli.json("doctor --url", server.url))["sync"] == "unknown"
+        assert (
+            findings(cli.json("doctor --url", server.url, "--monitor", server.monitor_url))["sync"]
+            == "warning"
+        )
+        anyio.run(set_max_age, server.url)
+        assert "max_age" in cli.error("doctor --url", server.url)
+
+
+def test_doctor_finds_a_file_that_others_can_read(cli, tmp_path):
+    cli("task add A")
+    assert findings(cli.json("doctor"))["access"] == "ok"
+    (tmp_path / ".coagent/state.db").chmod(0o644)
+    assert findings(cli.json("doctor"))["access"] == "warning"
