@@ -1,12 +1,15 @@
 """Fixtures for the whole suite. NATS tests run on a real server, and never skip."""
 
+import asyncio
+import functools
+import inspect
 import os
 import subprocess
 import uuid
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 ROOT = Path(__file__).parent.parent
 
@@ -78,3 +81,19 @@ def shared_data():
     if not path.is_dir():
         pytest.skip("the data sets in ../shared/data are absent")
     return path
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """A test that hangs is cancelled where it waits. pytest-timeout alone would leave it running."""
+    test, marker = pyfuncitem.obj, pyfuncitem.get_closest_marker("timeout")
+    limit = float(marker.args[0] if marker and marker.args else pyfuncitem.config.getini("timeout"))
+
+    @functools.wraps(test)
+    async def bounded(**fixtures):
+        async with asyncio.timeout(0.9 * limit or None):
+            await test(**fixtures)
+
+    if inspect.iscoroutinefunction(test) and not is_hypothesis_test(test):
+        pyfuncitem.obj = bounded
+    return (yield)

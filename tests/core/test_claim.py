@@ -189,3 +189,38 @@ async def test_whoever_sees_a_task_done_sees_the_notes_written_before(ws, other)
         (await ws.case("ticket")).note("x" * 2_000_000)
     await other.board.wait("t")
     assert len(theirs.notes()) == 1
+
+
+async def test_a_claim_block_ends_quietly_when_a_task_group_inside_it_suspends(ws):
+    await ws.board.add("Child", id="child")
+    async with await ws.board.claim("t") as claim, asyncio.TaskGroup() as group:
+        group.create_task(claim.wait_for(["child"]))
+    assert await ending(ws) == ("blocked", None, [])
+
+
+async def test_of_two_claims_that_want_each_others_reservation_one_is_refused(ws, other):
+    await ws.board.add("Second")
+    both_hold = asyncio.Barrier(2)
+
+    async def reserve(agent, first, second):
+        async with await agent.board.claim() as claim:
+            await claim.reserve(first)
+            await both_hold.wait()
+            await claim.reserve(second)
+
+    outcomes = await asyncio.gather(reserve(ws, "a", "b"), reserve(other, "b", "a"), return_exceptions=True)
+    assert {type(outcome) for outcome in outcomes} == {type(None), coagent.DependencyCycle}
+
+
+async def test_a_waiter_gets_the_reservations_of_a_claim_that_lapsed(ws, other):
+    claim = await ws.board.claim(detached=True, ttl=0.05)
+    await claim.reserve("src/")
+    async with other.lease("src/a.py"):
+        assert [attempt.outcome for attempt in (await other.board.get("t")).attempts] == ["lost"]
+
+
+async def test_a_worker_gets_a_task_whose_serial_line_a_dead_worker_held(ws, other):
+    await ws.board.add("Needs a skill", id="first", needs=["sql"], serial="chat", max_attempts=1)
+    await ws.board.add("Behind it", id="second", serial="chat")
+    await ws.board.claim("first", skills=["sql"], detached=True, ttl=0.05)
+    assert await other.board.claim("second", wait=None)

@@ -167,3 +167,23 @@ async def test_watch_raises_rather_than_skip_what_the_log_no_longer_holds(ws, st
             await anext(late.watch(after=0))
         with pytest.raises(InvalidValue, match="not from this workspace"):
             await anext(late.watch(after=10**6))
+
+
+async def test_a_watcher_that_falls_far_behind_misses_nothing(ws):
+    async with aclosing(ws.watch()) as watching:
+        for start in range(0, 6000, 100):
+            await ws.board.add_many([{"title": "Task", "id": str(n)} for n in range(start, start + 100)])
+        assert [(await anext(watching)).name for _ in range(6000)] == list(map(str, range(6000)))
+
+
+async def test_a_write_that_waits_for_its_blob_holds_back_those_behind_it(url, workspace):
+    async with coagent.connect(url, workspace) as ws:
+        large, small = await asyncio.gather(ws.records.put("a", bytes(3_000_000)), ws.records.put("b", 1))
+    assert large.version < small.version
+
+
+async def test_a_write_whose_caller_is_cancelled_before_it_is_sent_never_happens(ws, wire):
+    with wire.cut(), pytest.raises(TimeoutError):
+        await asyncio.wait_for(ws.records.put("a", 1), 0.05)
+    await ws.records.put("b", 1)
+    assert [record.key for record in await ws.records.list()] == ["b"]

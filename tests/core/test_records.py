@@ -1,11 +1,17 @@
 """Records and transactions."""
 
 import asyncio
+from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
 
 from coagent import BudgetExceeded, InvalidState, InvalidValue, LeaseLost, NotFound, VersionConflict
+
+
+@dataclass
+class Account:
+    balance: int
 
 
 async def contents(ws):
@@ -196,3 +202,34 @@ async def test_an_exception_discards_a_transaction_and_it_cannot_be_used_again(w
     with pytest.raises(InvalidState):
         tx.put("a", 1)
     assert await contents(ws) == {}
+
+
+async def test_a_cancelled_update_does_not_hold_up_the_next_one(ws):
+    started = asyncio.Event()
+
+    async def hang(_):
+        started.set()
+        await asyncio.Event().wait()
+
+    first = asyncio.ensure_future(ws.records.update("a", hang, default=0))
+    await started.wait()
+    first.cancel()
+    assert await ws.records.update("a", lambda n: n + 1, default=0) == 1
+
+
+async def test_an_update_cancelled_while_its_function_runs_writes_nothing(ws):
+    async def cancel_and_return(_):
+        update.cancel()
+        await asyncio.sleep(0.01)
+        return 100
+
+    update = asyncio.ensure_future(ws.records.update("a", cancel_and_return, default=0))
+    await asyncio.wait([update])
+    assert await ws.records.update("a", lambda n: n + 1, default=0) == 1
+
+
+async def test_a_dataclass_goes_through_put_update_and_a_transaction(ws):
+    await ws.records.put("a", Account(100))
+    await ws.records.update("a", lambda account: Account(account.balance - 40), type=Account)
+    async with ws.transaction() as tx:
+        assert (await tx.get("a", type=Account)).value == Account(60)

@@ -1,6 +1,7 @@
 """`board.work`."""
 
 import asyncio
+import functools
 import threading
 from contextlib import AsyncExitStack
 
@@ -183,3 +184,48 @@ async def test_a_worker_that_went_silent_while_idle_does_not_keep_a_task_from_th
         await other.board.add("Task", id="t")
         assert (await waiting).task.id == "t"
         silent.cancel()
+
+
+async def test_a_handler_may_wait_for_tasks_from_inside_a_task_group(ws):
+    async def handler(claim):
+        if claim.task.id == "parent":
+            async with asyncio.TaskGroup() as group:
+                waits = [group.create_task(claim.wait_for([id])) for id in "ab"]
+            return [id for wait in waits for id in wait.result()]
+
+    await ws.board.add_many([{"title": id, "id": id, "max_attempts": 1} for id in ("parent", "a", "b")])
+    await ws.board.work(handler, until_idle=True)
+    assert await ws.board.wait("parent") == ["a", "b"]
+
+
+class Echo:
+    async def __call__(self, claim):
+        return claim.task.id
+
+
+@pytest.mark.parametrize("handler", [functools.partial(echo), Echo(), lambda claim: echo(claim)])
+async def test_anything_that_gives_a_coroutine_is_a_handler(ws, handler):
+    await ws.board.add("Task", id="t", max_attempts=1)
+    await ws.board.work(handler, until_idle=True)
+    assert await ws.board.wait("t") == "t"
+
+
+async def test_a_def_handler_that_hangs_past_its_timeout_cannot_write_afterwards(ws, other):
+    started, wake, outcomes = threading.Event(), threading.Event(), []
+
+    def hang(claim):
+        started.set()
+        wake.wait(60)
+        try:
+            claim.complete("late")
+        except coagent.LeaseLost:
+            outcomes.append("refused")
+
+    await ws.board.add("Hangs", id="t", timeout=0.5, max_attempts=1)
+    working = asyncio.create_task(ws.board.work(hang, until_idle=True))
+    with pytest.raises(coagent.TaskFailed, match="did not finish"):
+        await other.board.wait("t")
+    wake.set()
+    await working
+    await eventually(lambda: outcomes == ["refused"] * started.is_set())
+    assert (await ws.board.get("t")).result is None

@@ -239,7 +239,8 @@ async def hold_until_told(parent, place, name, ttl):
             await parent.receive()
 
     async with coagent.connect(*place, agent="holder") as ws:
-        return await outcome_of(hold())
+        parent.report(await outcome_of(hold()))
+        await asyncio.Event().wait()
 
 
 async def test_an_expired_holders_release_leaves_the_new_holder_alone(ws, place):
@@ -249,7 +250,7 @@ async def test_an_expired_holders_release_leaves_the_new_holder_alone(ws, place)
         async with ws.lease("account") as lease:
             old.send()
             old.resume()
-            error = await old.result()
+            error = await old.receive()
             assert (type(error), error.token) == (LeaseLost, old_token)
             assert [(held.holder, held.token) for held in await ws.leases()] == [("rival", lease.token)]
             assert lease.token > old_token

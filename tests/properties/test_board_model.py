@@ -15,6 +15,7 @@ from coagent.machine.retention import Prune
 from tests.properties.folding import Folding
 
 ids = st.sampled_from("abcde")
+steps = st.integers(1, 4)
 OPTIONS = st.fixed_dictionaries(
     {
         "needs": st.sampled_from([(), (), ("sql",)]),
@@ -107,8 +108,14 @@ class BoardModel(Folding):
             if parent and self.tasks[parent].ending == "cancelled":
                 self.end(self.tasks[id], "cancelled")
 
-    @rule(id=ids, after=ids)
-    def link(self, id, after):
+    def neighbour(self, id, steps):
+        """Mostly another task that exists, since other choices are refused at once."""
+        ring = sorted({*self.tasks, id}) if steps < 4 else "abcde"
+        return ring[(ring.index(id) + steps) % len(ring)]
+
+    @rule(id=ids, steps=steps)
+    def link(self, id, steps):
+        after = self.neighbour(id, steps)
         outcome, task = self.submit(Link(id, (after,))), self.tasks.get(id)
         if not task or after not in self.tasks:
             assert outcome == "missing"
@@ -161,10 +168,11 @@ class BoardModel(Folding):
                 self.fail(task, how == "fail")
             assert self.submit(Complete(token, b"")) == "lost"
 
-    @rule(choice=st.integers(0, 3), others=st.sets(ids, min_size=1, max_size=2), settled=st.booleans())
+    @rule(choice=st.integers(0, 3), others=st.sets(steps, min_size=1, max_size=2), settled=st.booleans())
     def wait_for(self, choice, others, settled):
         if not (task := self.some_claim(choice)):
             return
+        others = {self.neighbour(task.spec.id, steps) for steps in others}
         outcome = self.submit(AwaitTasks(task.token, tuple(sorted(others)), settled))
         if not others <= self.tasks.keys():
             assert outcome == "missing"
@@ -223,4 +231,4 @@ class BoardModel(Folding):
 
 
 TestBoard = BoardModel.TestCase
-TestBoard.settings = settings(max_examples=60, stateful_step_count=50)
+TestBoard.settings = settings(max_examples=200, stateful_step_count=50)
