@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from itertools import count
 from math import ceil, inf
 from numbers import Real
@@ -78,7 +78,7 @@ class Assembler:
             checks.integer(conversation_half_life, "conversation_half_life", minimum=1),
             refresh,
         )
-        held = await self._gather(_listed(sources, "sources"), _listed(pinned, "pinned"), request, summarizer)
+        held = await self._gather(list(sources), list(pinned), request, summarizer)
         items: list[Item] = []
         for corpus in request.corpora:
             items += corpus.items
@@ -169,12 +169,6 @@ def _worth_keeping(corpus: Corpus, length: int, request: Request) -> int | None:
         if tokens > request.budget:
             return keep if len(turns) > 1 else None
     return None
-
-
-def _listed(given: object, what: str) -> list[object]:
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        raise InvalidValue(f"{what} must be a list, not {type(given).__name__}.")
-    return list(given)
 
 
 def _share(given: object, what: str) -> float:

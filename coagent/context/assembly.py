@@ -10,12 +10,13 @@ from coagent.context.compression import DUPLICATE
 from coagent.context.items import ChatMessage, Context, Entry, Item
 from coagent.context.layout import lay_out, written
 from coagent.context.messages import spelled_out, tool_calls
-from coagent.context.request import Request
+from coagent.context.request import Request, last_asked
 from coagent.context.transcripts import span
 from coagent.errors import LimitExceeded
 
 ITEM_SHARE = 0.25  # the most that one long item gets before all others have had their chance
-LAST_TURN_SHARE = 0.5
+AT_HAND_SHARE = 0.5  # for the task, and for the exchange that is under way
+SHORT = 128  # tokens: an item is not cut below this for the sake of lesser ones
 SMALLEST_CUT = 48  # tokens
 LONGEST_TOKEN = 64  # characters; a longer text than this allows is not worth counting
 PATIENCE = 12  # items in a row that do not fit, before a nearly full budget counts as full
@@ -29,8 +30,8 @@ async def assemble(items: Sequence[Item], request: Request) -> Context:
     talk = [item for item in ranked if item.kind in ("turn", "summary")]
     memory = [item for item in ranked if item.kind not in ("turn", "summary")]
     room = packing.room
-    packing.take((item for item in memory if item.kind == "task"), room * LAST_TURN_SHARE)
-    packing.take_latest(room * request.latest_share, room * LAST_TURN_SHARE)
+    packing.take((item for item in memory if item.kind == "task"), room * AT_HAND_SHARE)
+    packing.take_latest(room * request.latest_share, room * AT_HAND_SHARE)
     packing.take(memory, room * request.memory_share if talk else inf)
     packing.take(talk, inf)
     packing.take(memory, inf)
@@ -56,58 +57,62 @@ class _Packing:
                 f"{request.budget:,}. Raise the budget, or move some of them to sources."
             )
         self.room: float = request.budget - needed
-        self._longest = max(self.room * ITEM_SHARE, SMALLEST_CUT)
+        self._longest = max(self.room * ITEM_SHARE, SHORT)
 
     def take(self, items: Iterable[Item], allowance: float) -> None:
         misses = 0
         for item in items:
             if item.place not in self._chosen:
-                room = min(allowance, self.room)
-                cost = self._add(item, min(room, self._longest) if item.shorten else room)
+                cost = self._add(item, allowance, self._longest)
                 allowance -= cost or 0
                 misses = misses + 1 if cost is None else 0
-                if misses > PATIENCE and room < SMALLEST_CUT:
+                if misses > PATIENCE and min(allowance, self.room) < SMALLEST_CUT:
                     return
 
-    def take_latest(self, allowance: float, last_allowance: float) -> None:
-        """The last turn whatever it costs, cut if need be, then those before it while their share lasts."""
-        for age, turn in enumerate(self._from_the_end(self._offered)):
-            if age == 0:
-                cost = self._add(turn, min(last_allowance, self.room)) or self._add(turn, self.room)
-            else:
-                cost = self._add(turn, min(allowance, self._longest, self.room))
+    def take_latest(self, allowance: float, at_hand: float) -> None:
+        """The last turn, the user's last message, and then backwards while the share lasts.
+
+        The tool calls made since that message are the work at hand, and get the larger share.
+        """
+        asked = last_asked(self._conversation)
+        for turn in (*self._conversation[-1:], *([asked] if asked else [])):
+            if turn.place in self._offered and turn.place not in self._chosen:
+                self._add(self._offered[turn.place], inf, max(self.room * AT_HAND_SHARE, SHORT))
+        spent = 0.0
+        for turn in self._from_the_end(self._offered):
+            share = max(allowance, at_hand) if asked and turn.place > asked.place else allowance
+            cost = self._spent.get(turn.place) or self._add(turn, share - spent, self._longest)
             if cost is None:
                 return
-            allowance -= cost
+            spent += cost
 
     def lengthen(self) -> None:
         """Give what is left to the items that were cut."""
         for place in [place for place, item in self._chosen.items() if item.cut and place in self._offered]:
             if self.room > SMALLEST_CUT:
-                self._add(self._offered[place], self.room + self._spent[place])
+                self._add(self._offered[place], inf)
 
-    def _add(self, item: Item, limit: float) -> float | None:
+    def _add(self, item: Item, most: float, longest: float = inf) -> float | None:
+        """Choose the item if it fits in `most`, cut to `longest` if it can be, and return its cost."""
+        spent = self._spent.get(item.place, 0)
+        most = min(most, self.room + spent)
         if item.place not in self._costs:
             self._costs[item.place] = self._cost(item)
-        fitted, cost = self._fitted(item, self._costs[item.place], limit)
-        if cost > limit:
+        fitted, cost = self._fitted(item, min(most, longest))
+        if cost > most:
             return None
-        self.room += self._spent.get(item.place, 0) - cost
+        self.room += spent - cost
         self._chosen[item.place], self._spent[item.place] = fitted, cost
         return cost
 
-    def _fitted(self, item: Item, cost: float, limit: float) -> tuple[Item, float]:
-        fitted = item
-        if item.shorten and limit >= SMALLEST_CUT:
-            characters = len(item.text)
-            for _ in range(4):
-                if cost <= limit:
-                    break
-                characters = int(min(characters, len(fitted.text)) * limit / cost * 0.95)
-                fitted = item.shorten(item, characters)
-                cost = self._cost(fitted)
-        if fitted is not item and cost > limit and self._costs[item.place] <= self.room * LAST_TURN_SHARE:
-            return item, self._costs[item.place]
+    def _fitted(self, item: Item, limit: float) -> tuple[Item, float]:
+        fitted, cost, characters = item, self._costs[item.place], len(item.text)
+        for _ in range(4):
+            if cost <= limit or item.shorten is None or limit < SMALLEST_CUT:
+                break
+            characters = int(min(characters, len(fitted.text)) * limit / cost * 0.95)
+            fitted = item.shorten(item, characters)
+            cost = self._cost(fitted)
         return fitted, cost
 
     def _cost(self, item: Item) -> float:
@@ -157,6 +162,7 @@ class _Packing:
         while self._chosen and freed <= excess / 2:
             place, item = self._chosen.popitem()
             spent = self._spent.pop(place)
+            self.room += spent
             limit = spent - excess - 1
             if (
                 not freed

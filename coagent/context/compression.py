@@ -59,7 +59,8 @@ def _shortened(wanted: frozenset[str], item: Item, characters: int) -> Item:
             whole = f"message {item.indexes[at]} of {item.source}"
             messages[at] = messages[at] | {"content": excerpt(messages[at]["content"], wanted, share, whole)}
         characters -= len(messages[at]["content"] or "")
-    return item.but(messages=tuple(messages), text="\n".join(map(spelled_out, messages)), cut=True)
+    text = "\n".join(map(spelled_out, messages))
+    return item.but(messages=tuple(messages), text=text, cut=True) if len(text) < len(item.text) else item
 
 
 def excerpt(text: str, wanted: frozenset[str], characters: int, whole: str) -> str:

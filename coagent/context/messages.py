@@ -61,10 +61,10 @@ def _spoken(role: str, value: dict[str, Any]) -> list[ChatMessage]:
     results, calls, parts = [], [], []
     for part in content if isinstance(content, list) else [content]:
         match part:
-            case {"type": "tool_use", "id": id, "name": name}:
-                calls.append(_call(id, name, part.get("input")))
-            case {"type": "tool_result", "tool_use_id": id}:
-                results.append(_result(id, part.get("content")))
+            case {"type": "tool_use", "id": id, "name": name, **rest}:
+                calls.append(_call(id, name, rest.get("input")))
+            case {"type": "tool_result", "tool_use_id": id, **rest}:
+                results.append(_result(id, rest.get("content")))
             case _:
                 parts.append(part)
     for call in listed if isinstance(listed, list | tuple) else ():

@@ -53,3 +53,8 @@ class Request:
         for corpus in reversed(self.threads.values()):
             return corpus.items[corpus.summarized :]
         return ()
+
+
+def last_asked(turns: Sequence[Item]) -> Item | None:
+    """The user's last message, unless it is long past."""
+    return next((turn for turn in reversed(turns[-500:]) if turn.messages[0]["role"] == "user"), None)

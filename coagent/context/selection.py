@@ -7,7 +7,7 @@ from itertools import islice
 
 from coagent.context.items import Item
 from coagent.context.relevance import Scores, best, relevance
-from coagent.context.request import Corpus, Request
+from coagent.context.request import Corpus, Request, last_asked
 
 # What an item is worth whatever the query, where the best match is worth 1.
 SALIENCE = {"task": 4.0, "attempt": 1.5, "input": 1.5, "summary": 1.5, "conflict": 0.5, "record": 0.3,
@@ -58,6 +58,9 @@ def _shortlist(corpus: Corpus, scores: Scores, request: Request) -> list[int]:
 
     latest = range(corpus.summarized, len(corpus.items))[::-1]
     add(latest, budget * request.latest_share + budget / LONG_TOKEN)
+    if asked := last_asked(corpus.items):
+        rows.add(asked.place[1])
+        add(latest[: latest.start - asked.place[1]], budget)
     if add(best(scores, len(scores)), budget) > 0:
         add(latest, budget)
     return sorted(rows)

@@ -51,16 +51,12 @@ class Semantic:
         if not corpus.items or not query.strip():
             return {}
         similar = _above_median(_embeddings(self._embedder).similarities(corpus, query))
-        if corpus.is_thread:
-            similar = spread(corpus, [similar], set(best(similar, seed_count(request))))
-        scores = scaled(favoured(corpus, query, total([by_words(corpus, request), similar])))
+        scores = total([by_words(corpus, request), _shared(corpus, similar, request)])
+        scores = scaled(favoured(corpus, query, scores))
         if self._reranker and (rows := best(scores, self._rerank)):
-            judged = _rerank(
-                self._reranker, query, tuple(corpus.items[row].searchable[:READ] for row in rows)
-            )
-            scores = total(
-                [scores, scaled(_above_median(dict(zip(rows, judged, strict=True))), RERANK_WEIGHT)]
-            )
+            judged = _rerank(self._reranker, query, [corpus.items[row].searchable[:READ] for row in rows])
+            better = _above_median(dict(zip(rows, judged, strict=True)))
+            scores = total([scores, scaled(_shared(corpus, better, request), RERANK_WEIGHT)])
         return scaled(scores)
 
 
@@ -114,12 +110,19 @@ def _cross_encoder(name: str) -> Any:
     return CrossEncoder(name)
 
 
-@lru_cache(maxsize=8)  # an agent asks with one query for each step of a tool loop
-def _rerank(name: str, query: str, texts: tuple[str, ...]) -> list[float]:
-    judged = _cross_encoder(name).predict(
-        [(query, text) for text in texts], batch_size=8, show_progress_bar=False
-    )
-    return list(map(float, judged))
+@lru_cache(maxsize=8)
+def _judged(name: str, query: str) -> dict[str, float]:
+    """Kept by text, since an agent asks with one query at each step of a tool loop."""
+    return {}
+
+
+def _rerank(name: str, query: str, texts: Sequence[str]) -> list[float]:
+    judged = _judged(name, query)
+    if missing := sorted(set(texts) - judged.keys(), key=lambda text: (len(text), text)):
+        pairs = [(query, text) for text in missing]
+        scores = _cross_encoder(name).predict(pairs, batch_size=8, show_progress_bar=False)
+        judged.update(zip(missing, map(float, scores), strict=True))
+    return [judged[text] for text in texts]
 
 
 def _without(speaker: str, text: str) -> str:
@@ -130,3 +133,7 @@ def _without(speaker: str, text: str) -> str:
 def _above_median(scores: Scores) -> Scores:
     middle = median(scores.values())
     return scaled({row: score - middle for row, score in scores.items() if score > middle})
+
+
+def _shared(corpus: Corpus, scores: Scores, request: Request) -> Scores:
+    return spread(corpus, [scores], set(best(scores, seed_count(request)))) if corpus.is_thread else scores

@@ -5,8 +5,8 @@ import re
 # About a syllable. Words have long ones, while hashes and base64 fall apart into letters, as they do for
 # real tokenizers. Any other byte counts alone, which no byte-level tokenizer exceeds.
 _TOKEN = re.compile(
-    rb" ?(?:[Tt]h|[Ww]h|[Ss][ht]|[Cc]h|[B-DF-HJ-NP-TV-Zb-df-hj-np-tv-z])?[aeiouy]{1,2}"
-    rb"(?:n[dgt]|[st]h|st|ll|[b-df-hk-npr-tvw])?(?:e\b)?| ?[A-Za-z]|.",
+    rb" ?(?:[Tt]h|[Ww]h|[Ss][ht]|[Cc]h|[B-DF-HJ-NP-TV-Zb-df-hj-np-tv-z])?(?:ea|ee|oo|ou|ay|io|[aeiouy])"
+    rb"(?:n[dgt]|[st]h|st|ll|[dfnrw]|[stlm]\b)?(?:e\b)?| ?[A-Za-z]|.",
     re.DOTALL,
 )
 
