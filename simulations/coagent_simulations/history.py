@@ -1,6 +1,7 @@
 """What callers saw, and what was done to them. The checkers judge nothing else."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from coagent import CoagentError, Indeterminate, Unavailable
 
 # "refused" is an answer from the log, "failed" a promise that nothing happened.
 Outcome = Literal["ok", "refused", "failed", "unknown"]
-Kind = Literal["call", Outcome, "fault", "note", "reached", "state", "violation"]
+Kind = Literal["call", Outcome, "change", "fault", "note", "reached", "state", "violation"]
 
 
 class Event(NamedTuple):
@@ -122,3 +123,18 @@ class History:
 
     def last_result(self, name: str) -> dict[str, Any]:
         return self.succeeded(name)[-1].result
+
+
+@dataclass(frozen=True)
+class Result:
+    history: History
+    violations: list[Violation]
+
+    def reached(self) -> Counter[str]:
+        """How often each fault struck, and each rare branch ran."""
+        kinds = {"fault": "fault: ", "reached": "", "unknown": "outcome: ", "failed": "outcome: "}
+        return Counter(
+            kinds[event.kind] + (event.data["error"] if event.call else event.name)
+            for event in self.history.events
+            if event.kind in kinds
+        )

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any
 from unittest.mock import patch
 
-from coagent import CoagentError, Damaged
+from coagent import CoagentError, Damaged, Indeterminate, LeaseLost, Unavailable
 from coagent.machine import wire
 from coagent.machine.command import Fold
 from coagent.machine.state import Refusal
@@ -17,14 +17,36 @@ from coagent.replica.replica import Replica
 from coagent_simulations.history import History, Journal, Violation
 
 DIGEST_EVERY = 16  # positions
+# An agent that lets one of these escape is started again, as its supervisor would do.
+WORTH_A_RESTART = (Unavailable, Indeterminate, LeaseLost)
 
 
 def describe(error: BaseException) -> str:
     return "".join(traceback.format_exception(error)).strip()
 
 
+def record_stray(journal: Journal, context: dict[str, Any]) -> None:
+    """For an event loop's exception handler."""
+    error = context.get("exception")
+    journal.violation("no unexpected error", f"{context['message']}\n{describe(error) if error else ''}")
+
+
+def record_exit(journal: Journal, error: BaseException | None) -> bool:
+    """Gives whether to start the agent again."""
+    if error is None:
+        journal.record("note", "exited")
+        return False
+    if BaseExceptionGroup("", [error]).split(WORTH_A_RESTART)[1] is None:
+        journal.record("note", "exited", error=type(error).__name__)
+        return True
+    rule = "the invariant holds" if isinstance(error, AssertionError) else "no unexpected error"
+    journal.violation(rule, describe(error))
+    return False
+
+
 class ProbedReplica(Replica):
     journal: Journal
+    on_fold: Callable[[Fold], None] | None = None
     _last_id = 0
 
     def applied(self, message: wire.Message, fold: Fold) -> None:
@@ -38,6 +60,8 @@ class ProbedReplica(Replica):
                     self._reached(f"refusal: {outcome.reason}")
         if any(ticket in self.renewals.held for ticket in fold.challenged):
             self._reached("live holder challenged")
+        if self.on_fold:
+            self.on_fold(fold)
         super().applied(message, fold)
 
     def caught_up(self) -> None:
@@ -84,7 +108,9 @@ class _Logged(logging.Handler):
 
 
 @contextmanager
-def probing(journal: Callable[[], Journal], made: Callable[[Replica], None] | None = None) -> Iterator[None]:
+def probing(
+    journal: Callable[[], Journal], made: Callable[[ProbedReplica], None] | None = None
+) -> Iterator[None]:
     """Connections made in the block report to `journal()`, and so does the library's logger."""
 
     def make(*arguments: Any) -> Replica:

@@ -1,31 +1,14 @@
 """The library's own simulation: a seed picks the team, what it does, and what is done to it."""
 
-from collections import Counter
-from dataclasses import dataclass
 from random import Random
 
 from coagent_simulations import workload
-from coagent_simulations.history import History, Violation
+from coagent_simulations.history import Result
 from coagent_simulations.virtual import world
 from coagent_simulations.virtual.world import Life, Scenario
 from coagent_simulations.workload import ACTIONS, Actor, Plan
 
 AGENTS = ("ann", "bob", "cy", "dee")
-
-
-@dataclass(frozen=True)
-class Result:
-    history: History
-    violations: list[Violation]
-
-    def reached(self) -> Counter[str]:
-        """How often each fault struck, and each rare branch ran."""
-        kinds = {"fault": "fault: ", "reached": "", "unknown": "outcome: ", "failed": "outcome: "}
-        return Counter(
-            kinds[event.kind] + (event.data["error"] if event.call else event.name)
-            for event in self.history.events
-            if event.kind in kinds
-        )
 
 
 def run_seed(seed: int) -> Result:

@@ -8,7 +8,7 @@ from coagent import Unavailable
 from coagent.replica.lifetime import CLOSED
 from coagent.replica.replica import Replica
 from coagent_simulations.history import Journal
-from coagent_simulations.probe import describe
+from coagent_simulations.probe import record_stray
 from coagent_simulations.virtual.scheduler import Scheduler, VirtualLoop
 
 
@@ -21,17 +21,13 @@ class Process(VirtualLoop):
         self.main: asyncio.Task[None] | None = None
         # In order, and kept alive: collecting a crashed process's task would run its `finally` blocks.
         self.tasks: dict[asyncio.Task[Any], None] = {}
-        self.set_exception_handler(self._report)
+        self.set_exception_handler(lambda _, context: record_stray(journal, context))
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task = super().create_task(coro, **options)
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
         return task
-
-    def _report(self, _: object, context: dict[str, Any]) -> None:
-        error = context.get("exception")
-        self.journal.violation("no unexpected error", describe(error) if error else context["message"])
 
     def die(self) -> None:
         """As by kill -9: the system frees its file locks, and nothing else happens."""

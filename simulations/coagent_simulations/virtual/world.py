@@ -12,9 +12,10 @@ from tempfile import TemporaryDirectory
 from typing import cast
 
 import coagent
-from coagent import Indeterminate, LeaseLost, Tuning, Unavailable, Workspace
+from coagent import Tuning, Workspace
+from coagent.machine.command import Fold
 from coagent_simulations.history import Event, History, Journal
-from coagent_simulations.probe import describe, probing
+from coagent_simulations.probe import ProbedReplica, probing, record_exit
 from coagent_simulations.virtual.faults import Faults, FaultyRoute, spread
 from coagent_simulations.virtual.process import Process
 from coagent_simulations.virtual.repeatable import repeatable
@@ -29,9 +30,6 @@ TURNS_TO_UNWIND = 10_000
 COLLECT_EVERY = 20.0
 RESTART_AFTER = 1.0
 PROGRESS = "all work finishes"
-
-# An agent that lets one of these escape is started again, as its supervisor would do.
-WORTH_A_RESTART = (Unavailable, Indeterminate, LeaseLost)
 
 
 @dataclass(frozen=True)
@@ -57,12 +55,13 @@ class Scenario:
     lease: float  # the agents' ttl, by which the length of faults is measured
     timeout: float
     blow_rates: tuple[float, float]  # the range of the chance that a request sets off a fault
+    narrated: bool = False  # the history gets each change, for agents that record no calls
 
 
 def run(scenario: Scenario, seed: int) -> History:
     with TemporaryDirectory(prefix="coagent-sim-") as folder, repeatable(seed):
         world = World(scenario, Random(f"world {seed}"), Path(folder))
-        with probing(lambda: world.running().journal, lambda made: world.running().replicas.append(made)):
+        with probing(lambda: world.running().journal, world.adopt):
             try:
                 world.play()
                 return History(world.events)
@@ -90,6 +89,7 @@ class World:
         self._lives: Counter[str] = Counter()
         self._unfinished: dict[str, Program] = {}
         self._stopped = False
+        self._narrated = 0
 
     def journal(self, process: str) -> Journal:
         return Journal(process, lambda: self._scheduler.now, self._write)
@@ -101,12 +101,24 @@ class World:
     def running(self) -> Process:
         return cast(Process, asyncio._get_running_loop() or self.loop)
 
+    def adopt(self, replica: ProbedReplica) -> None:
+        self.running().replicas.append(replica)
+        if self.scenario.narrated:
+            replica.on_fold = self._narrate
+
+    def _narrate(self, fold: Fold) -> None:
+        if fold.state.position > self._narrated:  # by whichever replica gets there first
+            self._narrated = fold.state.position
+            for index, change in enumerate(fold.changes):
+                author = "store" if index < fold.timed else fold.agent or "store"
+                self.journal(author).record("change", f"{change.kind} {change.name} {change.action}")
+
     def play(self) -> None:
         scenario = self.scenario
         self.loop.call_later(COLLECT_EVERY, self._collect)
         if scenario.setup:
             self._run({"setup": scenario.setup}, scenario.within)
-        self.faults.raging = True
+        self.faults.raging = scenario.storm > 0
         calm = self.loop.call_later(scenario.storm, self._heal)
         self._run(scenario.agents, scenario.storm + scenario.within)
         calm.cancel()
@@ -163,25 +175,15 @@ class World:
                 opener, agent=agent, timeout=self.scenario.timeout, tuning=tuning
             ) as ws:
                 await self._unfinished[agent](Life(ws, journal, random, lambda: not self.faults.raging))
+        except KeyboardInterrupt:
+            raise
         except BaseException as error:
-            if not process.alive:
-                return
-            group = error if isinstance(error, BaseExceptionGroup) else BaseExceptionGroup("", [error])
-            if group.split(WORTH_A_RESTART)[1] is None:
-                journal.record("note", "exited", error=type(error).__name__)
+            if process.alive and record_exit(journal, error):
                 self.loop.call_later(RESTART_AFTER, self.restart, agent)
-            elif isinstance(error, KeyboardInterrupt):
-                raise
-            else:
-                is_claim = agent == "audit" or isinstance(error, AssertionError)
-                journal.violation(
-                    "the invariant holds" if is_claim else "no unexpected error", describe(error)
-                )
         else:
-            if not process.alive:
-                return
-            journal.record("note", "exited")
-            del self._unfinished[agent]
+            if process.alive:
+                record_exit(journal, None)
+                del self._unfinished[agent]
         process.die()
 
     def unwind(self) -> None:

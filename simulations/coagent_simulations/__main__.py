@@ -1,0 +1,3 @@
+from coagent_simulations.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Real chaos: worker processes and servers on this machine, and signals and cut links for them."""
