@@ -72,10 +72,11 @@ async def test_compaction_changes_nothing_that_can_be_read(url, workspace):
 async def test_writing_alone_trims_the_log_and_deletes_dead_blobs(url, workspace):
     async with coagent.connect(url, workspace, tuning=OFTEN) as ws:
         record = await ws.records.put("large", LARGE)
-        for _ in range(30):
+        first, (first_blob,) = (await ws.overview()).position, await blob_names(url, workspace, "value-")
+        while ws._replica.state.upkeep.epoch < 4:
             record = await ws.records.put("large", LARGE, version=record.version)
-    assert await is_trimmed(url, workspace, 20)
-    assert len(await blob_names(url, workspace, "value-")) < 20
+    assert await is_trimmed(url, workspace, first)
+    assert first_blob not in await blob_names(url, workspace, "value-")
     assert len(await blob_names(url, workspace, "snapshot-")) == 2
 
 
