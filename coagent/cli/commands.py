@@ -56,7 +56,7 @@ class Group(click.Group):
         context.meta.setdefault("arguments", tuple(args))
         try:
             return super().parse_args(context, args)
-        except click.NoSuchOption as error:
+        except (click.NoSuchOption, click.BadOptionUsage, click.BadParameter) as error:
             raise _OneLine(error) from None
 
 
@@ -68,7 +68,9 @@ class _OneLine(click.exceptions.Exit):
 
 def _cause(error: Exception) -> str:
     if isinstance(error, click.UsageError) and error.ctx:
-        return f"{' '.join(error.format_message().split())} See `{error.ctx.command_path} --help`."
+        message = " ".join(error.format_message().split())
+        stop = "" if message.endswith((".", "?")) else "."
+        return f"{message}{stop} See `{error.ctx.command_path} --help`."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {os.fsdecode(error.filename)}" if error.filename else error.strerror
     return str(error)

@@ -12,8 +12,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Literal
 
-from coagent import Workspace
-from coagent.replica.faults import explain
+from coagent import Unavailable, Workspace
 from coagent_transports import NatsOptions, TransportError, resolve_url
 from coagent_transports.address import parse_servers
 from coagent_transports.checks import OLDEST_NATS_SERVER, is_recent_server
@@ -66,7 +65,7 @@ async def of_nats(url: str, workspace: str, options: dict[str, Any]) -> list[Che
         finally:
             await connection.release()
     except TransportError as error:
-        raise explain(error) from None
+        raise Unavailable(str(error)) from None
     version = server["version"]
     return [
         Check("version", "ok", f"nats-server {version}")

@@ -72,7 +72,8 @@ def connection() -> dict[str, Any]:
 
 
 def is_missing_file() -> bool:
-    return is_path(url()) and not os.path.exists(os.path.expanduser(url()))
+    """A blank URL is left for `connect` to refuse."""
+    return bool(url().strip()) and is_path(url()) and not os.path.exists(os.path.expanduser(url()))
 
 
 def require_store() -> None:

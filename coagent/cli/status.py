@@ -6,14 +6,13 @@ from typing import get_args
 
 import click
 
-from coagent import Workspace
+from coagent import Kind, Workspace
 from coagent.cli.commands import existing, main
 from coagent.cli.leases import lease_table
 from coagent.cli.runs import question_lines, run_table
 from coagent.cli.signals import stop_on_terminate
 from coagent.cli.tasks import task_table
 from coagent.cli.terminal import Output, count, details, heading, warn
-from coagent.machine.command import Kind
 from coagent.plain import plain
 
 SHOWN = 10

@@ -1,16 +1,15 @@
 """`coagent task`: planning and looking. Claims are in `claims.py`."""
 
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, get_args
 
 import click
 
-from coagent import Task, Workspace, connect
+from coagent import Status, Task, Workspace, connect
 from coagent.cli import arguments, settings, terminal
 from coagent.cli.cases import case_lines
 from coagent.cli.commands import creating, existing, main, standalone
 from coagent.cli.terminal import Output, count, details, heading, literal, table
-from coagent.machine.state import STATUSES, Status
 from coagent.plain import plain
 
 
@@ -83,7 +82,7 @@ async def add(ws: Workspace, title: str, payload: str | None, as_text: bool, **o
 
 
 @group.command("list")
-@click.option("--status", type=click.Choice(STATUSES))
+@click.option("--status", type=click.Choice(get_args(Status)))
 @arguments.limit
 @click.option("--offset", type=click.IntRange(0), default=0, help="How many to skip.")
 @existing

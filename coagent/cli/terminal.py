@@ -18,7 +18,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 _COLOURS = {"ready": "cyan", "claimed": "yellow", "done": "green", "failed": "red", "ok": "green"}
 _COLOURS |= {"warning": "yellow", "conflict": "red"}
 _SHRINKABLE = ("title", "detail", "value", "text", "question", "result")
-WIDEST_CELL = 200
+WIDEST_COLUMN = 120
 
 
 class Output:
@@ -84,7 +84,7 @@ def heading(text: str) -> Iterator[str]:
 def details(entries: Mapping[str, object]) -> Iterator[str]:
     """Labelled values in full. Later lines of a value are indented, so that none passes for a label."""
     shown = {safe(label): text for label, value in entries.items() if (text := words(value))}
-    width = max(map(len, shown), default=0)
+    width = min(max(map(len, shown), default=0), WIDEST_COLUMN)
     for label, text in shown.items():
         for index, line in enumerate(text.split("\n")):
             yield f"{click.style(('' if index else label).ljust(width), dim=True)}  {safe(line)}"
@@ -97,7 +97,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str =
         yield safe(empty)
         return
     used = [index for index in range(len(columns)) if any(row[index] for row in cells)]
-    widths = {i: max(len(columns[i]), *(_width(row[i]) for row in cells)) for i in used}
+    widths = {i: min(max(len(columns[i]), *(_width(row[i]) for row in cells)), WIDEST_COLUMN) for i in used}
     _shrink(widths, [index for index in used if columns[index] in _SHRINKABLE])
     yield click.style("  ".join(columns[i].upper().ljust(widths[i]) for i in used).rstrip(), bold=True)
     for row in cells:
@@ -105,9 +105,6 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str =
 
 
 def _shrink(widths: dict[int, int], shrinkable: list[int]) -> None:
-    """Ids and names are never cut, since people copy them."""
-    for index in shrinkable:
-        widths[index] = min(widths[index], WIDEST_CELL)
     if shrinkable and sys.stdout.isatty():
         for _ in range(sum(widths.values()) + 2 * len(widths) - shutil.get_terminal_size().columns):
             widest = max(shrinkable, key=widths.__getitem__)
@@ -123,7 +120,9 @@ def _width(text: str) -> int:
 
 
 def _cell(text: str, width: int, column: str) -> str:
-    if text.isascii():
+    if column not in _SHRINKABLE:  # people copy ids and names, so a long one pushes its row out of line
+        fitted = text + " " * (width - _width(text))
+    elif text.isascii():
         fitted = clip(text, width).ljust(width)
     else:
         from rich.cells import set_cell_size

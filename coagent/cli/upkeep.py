@@ -6,11 +6,10 @@ from typing import Any, get_args
 import click
 
 import coagent
-from coagent import Workspace
+from coagent import Deletable, Workspace
 from coagent.cli import arguments, settings
 from coagent.cli.commands import creating, existing, main, standalone
 from coagent.cli.terminal import Output, count, details, heading, progress, table
-from coagent.machine.retention import Deletable
 
 _FILE = click.Path(exists=True, dir_okay=False)
 

@@ -22,8 +22,8 @@ FORMS = {
     "other numerals": PLAIN.replace("1.5", "1.5E+00").replace("300", "\uff1300").replace(",1,", ",1.0,"),
     "semicolons": 'sep=;\nID;Title;Depends on;Timeout\n1;Café;;1,5\n2;Check, again;1;\n3;Ship;"1;2";5 min\n',
     "heading and gaps": "Title,,,\nOur plan,,,\n,,,\n" + PLAIN.replace("\n2", "\n,,,\n\n2"),
-    "padded": 'id ,title,after,timeout,\n1, Café ,N/A, 1.5\n2, "Check, again", 1, -,\n3, Ship, 1|2, 300,\n',
-    "pandas": ',id,title,after,timeout\n0,1,Café,[],1.5\n1,2,"Check, again",[\'1\'],\n2,3,Ship,"[1, 2]",300.0',
+    "padded": 'id ,title,after,timeout,\n1, Café ,N/A, 1.5\n2, "Check, again", 1,-\n3, Ship, 1|2, 300,\n',
+    "pandas": ',id,title,after,timeout\n0,1,Café,,1.5\n1,2,"Check, again",[\'1\'],\n2,3,Ship,"[1, 2]",300.0',
     "JSON Lines": "\n\n".join(map(json.dumps, OBJECTS)),
     "JSON array": json.dumps(OBJECTS, indent=2),
 }

@@ -1,9 +1,12 @@
 import json
+import os
 import sqlite3
+import sys
 from contextlib import closing
 
 import anyio
 import nats
+import pytest
 
 from coagent_transports.jetstream.names import Names
 from coagent_transports.local import LocalServer
@@ -82,3 +85,17 @@ def test_doctor_finds_a_file_that_others_can_read(cli, tmp_path):
     assert findings(cli.json("doctor"))["access"] == "ok"
     (tmp_path / ".coagent/state.db").chmod(0o644)
     assert findings(cli.json("doctor"))["access"] == "warning"
+
+
+def test_a_command_is_stopped_when_its_lease_is_lost(start, nats_binary, tmp_path):
+    program = "import os; print(os.getpid(), flush=True); input()"
+    with LocalServer(tmp_path / "nats") as server:
+        process = start(
+            f"lease run deploy --ttl 1 --log-timeout 5 --url {server.url} --", sys.executable, "-c", program
+        )
+        child = int(process.stdout.readline())
+        server.kill()
+        assert process.wait() == 1
+    assert "has ended" in process.stderr.read()
+    with pytest.raises(ProcessLookupError):
+        os.kill(child, 0)

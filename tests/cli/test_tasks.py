@@ -98,6 +98,20 @@ def test_a_path_that_would_guard_nothing_is_refused(cli, path, cause):
     assert cause in cli.error("task claim --reserve", path)
 
 
+@pytest.mark.parametrize("path", ["~$report.docx", "loop", "x" * 300, "pages/[id].tsx"])
+def test_an_odd_file_name_is_reserved_as_it_is(cli, tmp_path, path):
+    (tmp_path / "loop").symlink_to("loop")
+    cli("task add A")
+    assert cli.json("task claim --reserve", path)["reserved"] == [path]
+
+
+def test_one_long_cell_does_not_widen_every_row(cli, ws):
+    ws.board.add("T" * 5000, id="i" * 1000)
+    ws.board.add("Short", id="short")
+    _, long, short = cli("task list").splitlines()
+    assert ("i" * 1000 in long, long.endswith("T…"), len(short) < 200) == (True, True, True)
+
+
 def test_a_list_says_when_it_is_only_a_page(cli, ws):
     ws.board.add_many([{"title": f"Task {number}"} for number in range(120)])
     assert "100 of 120" in cli("task list")
