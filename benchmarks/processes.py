@@ -25,8 +25,6 @@ profiles: Path | None = None  # where jobs leave a profile of what follows their
 _barrier: Barrier
 _profiler: cProfile.Profile | None = None
 
-multiprocessing.set_forkserver_preload(["benchmarks.workloads", "nats", "pycrdt"])
-
 
 class JobFailed(Exception):
     pass
@@ -45,6 +43,7 @@ def peak_megabytes() -> float:
 
 def together(*jobs: Job, fresh: bool = False, profile: bool = True) -> list[Any]:
     """Their results, in order. `fresh` starts new interpreters, whose memory is all their own."""
+    multiprocessing.set_forkserver_preload(["benchmarks.workloads", "nats", "pycrdt"])
     context: Any = multiprocessing.get_context("spawn" if fresh else "forkserver")
     barrier = context.Barrier(len(jobs))
     children: dict[Any, Any] = {}

@@ -55,8 +55,8 @@ class Servers:
                     yield trial(stack.enter_context(_redis(directory)))
                 case "postgres":
                     self._execute(f"CREATE DATABASE {name}")
-                    stack.callback(self._execute, f"DROP DATABASE {name} WITH (FORCE)")
                     yield trial(f"{self._postgres}/{name}")
+                    self._execute(f"DROP DATABASE {name} WITH (FORCE)")
                 case _:
                     raise ValueError(f"there is no store {store!r}")
 
@@ -93,10 +93,14 @@ def _postgres(parent: Path) -> Iterator[str]:
         if os.geteuid() == 0:  # PostgreSQL refuses root
             user = {"user": "nobody", "group": 65534, "extra_groups": []}
             shutil.chown(directory, "nobody")
-        initdb = [postgres.with_name("initdb"), "--no-sync", "--auth=trust", "--username=bench", "data"]
-        made = subprocess.run(
-            initdb, cwd=directory, env=programs.environment(), capture_output=True, text=True, **user
-        )
+        initdb = [str(postgres.with_name("initdb")), "--no-sync", "--auth=trust", "--username=bench", "data"]
+        try:
+            made = subprocess.run(
+                initdb, cwd=directory, env=programs.environment(), capture_output=True, text=True, **user
+            )
+        except PermissionError as error:
+            advice = "Run as another user than root, or install PostgreSQL (`apt-get install postgresql`)."
+            raise ServerError(f"PostgreSQL must run as `nobody`, who may not: {error}. {advice}") from None
         if made.returncode:
             raise ServerError(f"initdb failed:\n{made.stderr}")
         settings = [f"--{key}={value}" for key, value in POSTGRES.items()]

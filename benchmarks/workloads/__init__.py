@@ -7,7 +7,7 @@ from benchmarks.workloads import cases, contention, graphs, growth, interfaces, 
 
 PEERS = [*tasks.ROWS, *steps.ROWS, *cases.ROWS, *contention.ROWS, *graphs.ROWS]
 ON_CLUSTER = ("drain-16", "add", "wake", "step", "steps-64", "hot-16", "lease")
-ON_SLOW_DISK = {"drain-16": 0.2, "step": 0.1, "steps-64": 0.3, "hot-16": 1}  # and each one's scale
+ON_SLOW_DISK = {"drain-16": 0.4, "step": 0.1, "steps-64": 0.3, "hot-16": 1}  # and each one's scale
 
 
 def on_cluster(row: Row) -> Row:

@@ -29,7 +29,7 @@ async def add_records(ws: coagent.Workspace, count: int) -> None:
 
 async def time_in_turn(trial: Trial, place: int, call: Call) -> list[float]:
     """The mean ms of a call in each round. The small and the large side take turns."""
-    calls, means = trial.count(200), []
+    calls, means = trial.count(200), list[float]()
     for turn in range(trial.rounds * 2):
         await meet()
         if turn % 2 == place:

@@ -106,7 +106,7 @@ async def verify(trial: Trial, written: dict[str, str]) -> None:
 
 def measure(size: int, tasks: int, calls: int, trial: Trial) -> list[Sample]:
     alone(with_tasks, trial, trial.count(tasks))
-    means, written = {}, {}
+    means, written = {}, dict[str, str]()
     for name in INTERFACES:
         count = 1 if name == "CLI" else trial.count(calls, least=1)
         means[f"ms, {name}"], last = alone(time_writes, trial, name, trial.count(size, least=100), count)

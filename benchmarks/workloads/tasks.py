@@ -91,7 +91,11 @@ class Pgqueuer:
         from pgqueuer import QueueManager
         from pgqueuer.types import QueueExecutionMode
 
-        manager = QueueManager(self.queries)
+        class Started(QueueManager):
+            async def verify_structure(self) -> None:
+                """Checking the schema is start-up, which is not timed."""
+
+        manager = Started(self.queries)
         manager.shutdown = stop or manager.shutdown
 
         @manager.entrypoint("noop")
@@ -132,7 +136,7 @@ async def saq_queue(trial: Trial) -> AsyncIterator[Queue]:
 
 @asynccontextmanager
 async def pgqueuer(trial: Trial, capped: bool = False) -> AsyncIterator[Queue]:
-    import asyncpg
+    import asyncpg  # type: ignore[import-untyped]
 
     connection = await asyncpg.connect(trial.url)
     queue = Pgqueuer(connection, capped)
@@ -154,15 +158,18 @@ async def fill(opener: Opener, trial: Trial, tasks: int) -> Sample:
     return {"tasks/s": tasks / seconds}
 
 
-async def drainer(opener: Opener, trial: Trial, concurrency: int) -> tuple[dict[int, float], int, float]:
-    """When each task ran, how many ran, and when a board was seen to be done."""
+async def drainer(
+    opener: Opener, trial: Trial, concurrency: int
+) -> tuple[float, dict[int, float], int, float]:
+    """When it began, when each task ran, how many ran, and when a board was seen to be done."""
     runs: list[tuple[int, float]] = []
     async with opener(trial) as queue:
         await meet()
+        start = now()
         await queue.work(lambda number: runs.append((number, now())), concurrency, None)
         end = now() if isinstance(queue, Board) else 0
         await meet()
-    return dict(runs), len(runs), end
+    return start, dict(runs), len(runs), end
 
 
 async def count_done(opener: Opener, trial: Trial) -> int:
@@ -177,17 +184,18 @@ def drain(openers: list[Opener], processes: int, concurrency: int, tasks: int, t
     reports = together(*(partial(drainer, o, trial, concurrency) for o in openers for _ in range(crew)))
     moments = []
     for index, opener in enumerate(openers):
-        runs, counts, ends = zip(*reports[index * crew : (index + 1) * crew], strict=True)
+        starts, runs, counts, ends = zip(*reports[index * crew : (index + 1) * crew], strict=True)
         ran = {number: moment for run in runs for number, moment in run.items()}
         check(sum(counts) == each and ran.keys() == set(range(each)), "each task ran once")
         check(alone(count_done, opener, trial) == each, "each task is stored as done")
         # The peers poll to learn that they are done, so their clock stops when the last task starts.
-        moments += [*ran.values(), min(ends) or max(ran.values())]
+        moments += [min(starts), min(ends) or max(ran.values())]
     return {"tasks/s": each * len(openers) / (max(moments) - min(moments))}
 
 
 def add(opener: Opener, trial: Trial) -> Sample:
-    return together(partial(fill, opener, trial, trial.count(50_000)))[0]
+    sample: Sample = alone(fill, opener, trial, trial.count(50_000))
+    return sample
 
 
 async def adder(opener: Opener, trial: Trial, tasks: int) -> list[float]:
