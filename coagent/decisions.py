@@ -1,6 +1,10 @@
 """A decided write: submit the command, get past what need not refuse it, and raise what must."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from coagent import contention
+from coagent.errors import Indeterminate, Unavailable
 from coagent.machine.state import Refusal
 from coagent.machine.wire import AnyCommand
 from coagent.refusals import error_for
@@ -32,3 +36,12 @@ async def decide(
     finally:
         if turn:
             replica.let_go(turn)
+
+
+@contextmanager
+def written(what: str) -> Iterator[None]:
+    """Around what follows a commit, where `Unavailable` would falsely say that nothing was written."""
+    try:
+        yield
+    except Unavailable as error:
+        raise Indeterminate(f"{what}, but then the log went out of reach. Do not repeat the call.") from error

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.msgpack import Decoder, encode
 
 from coagent import callbacks, checks, fences, values
-from coagent.decisions import decide
+from coagent.decisions import decide, written
 from coagent.errors import InvalidValue
 from coagent.fences import FenceArgument
 from coagent.machine import series
@@ -75,12 +75,6 @@ def append_command(
         [tally.count(_store(replica, message)) for message in messages],
         None if key is None else checks.name(key, "key"),
         None if expect is None else checks.integer(expect, "expect", minimum=0),
-    )
-
-
-def _is_tool_result(message: Any) -> bool:
-    return isinstance(message, dict) and (
-        message.get("role") in ("tool", "function") or message.get("type") == "function_call_output"
     )
 
 
@@ -152,19 +146,20 @@ class Thread:
         """
         replica, keep = self._replica, checks.integer(keep, "keep", minimum=0)
         info, messages = await self._read(lambda row, length: range(row.covered, length), None, True)
-        cut = max(len(messages) - keep, 0)
-        while cut and (_calls_tools(messages[cut - 1].value) or _is_tool_result_at(messages, cut)):
-            cut -= 1  # a call stays with its results, also those that are yet to come
+        cut = _cut_between_turns(messages, max(len(messages) - keep, 0))
         if not cut:
             return info.summary
         old = [item.value for item in (info.summary, *messages[:cut]) if item]
         is_chat = isinstance(old[-1], dict) and "role" in old[-1]
         summary = await callbacks.as_async(summarizer, replica.tuning.threads)(old)
+        if summary is None:
+            raise InvalidValue("The summarizer returned None. It must return the summary.")
         if isinstance(summary, str) and is_chat:
             summary = {"role": "user", "content": summary}  # not "system": others' words went into it
         command = Summarize(self.name, info.generation, messages[cut - 1].index + 1, _store(replica, summary))
         await decide(replica, command, fences.current(replica, fence))
-        return (await self.info(fresh=False)).summary
+        with written("The summary is stored"):
+            return (await self.info(fresh=False)).summary
 
     async def pop(self, *, type: Any = None, fence: FenceArgument = None) -> Any:
         """Take the last message away and return it, or None if there is none."""
@@ -180,11 +175,25 @@ class Thread:
         await decide(self._replica, Truncate(self.name, 0), fences.current(self._replica, fence))
 
 
-def _calls_tools(message: Any) -> bool:
-    return isinstance(message, dict) and bool(
-        message.get("tool_calls") or message.get("type") == "function_call"
-    )
+def _count(message: Any, item: str, block: str) -> int:
+    """Tool calls or results, as the Responses API's items or Anthropic's content blocks have them."""
+    content = message.get("content")
+    blocks = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    return int(message.get("type") == item) + sum(part.get("type") == block for part in blocks)
 
 
-def _is_tool_result_at(messages: list[Message], index: int) -> bool:
-    return index < len(messages) and _is_tool_result(messages[index].value)
+def _cut_between_turns(messages: list[Message], latest: int) -> int:
+    """The last index up to `latest` before which every tool call has its result."""
+    cut = unanswered = 0
+    for index, message in enumerate((item.value for item in messages[:latest]), 1):
+        if isinstance(message, dict):
+            listed = message.get("tool_calls")
+            calls = (len(listed) if isinstance(listed, list) else 0) + _count(
+                message, "function_call", "tool_use"
+            )
+            results = (message.get("role") == "tool") + _count(message, "function_call_output", "tool_result")
+            # A turn that is neither shows that the conversation has gone on without the missing results.
+            unanswered = max(unanswered + calls - results, 0) if calls or results else 0
+        if not unanswered:
+            cut = index
+    return cut

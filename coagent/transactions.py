@@ -100,6 +100,10 @@ class Transaction:
         self._check_open()
         self._completions.setdefault(claim.token, (claim, Complete(claim.token, carry_value(result))))
 
+    @property
+    def _has_step(self) -> bool:
+        return self._step is not None
+
     def _record(self, step: Write) -> None:
         self._step = step
 
@@ -144,9 +148,7 @@ class Transaction:
                 for claim, _ in self._completions.values():
                     stack.enter_context(claim._ending_elsewhere())
                 fence = fences.current(self._replica, self._fence)
-                await decide(
-                    self._replica, Commit(self._reads, writes), fence, patient=self._step is not None
-                )
+                await decide(self._replica, Commit(self._reads, writes), fence, patient=self._has_step)
                 for claim, _ in self._completions.values():
                     claim._mark_ended()
 

@@ -5,7 +5,7 @@ in the lease queue, so that nobody starves, and keeps the turn briefly while its
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from inspect import isawaitable
@@ -46,20 +46,27 @@ class Update:
     error: BaseException | None = None
 
     async def apply(self, key: str, data: bytes | None) -> bytes | None:
-        """The new value, or None if this update failed."""
+        """The new value, or None if this update failed or its caller has gone."""
         self.error = None
+        if self.future.done():
+            return None
         try:
             if (old := self.default if data is None else data) is None:
                 raise NotFound("record", key)
             self.result = self.fn(values.decode(old, self.type))
             if isawaitable(self.result):
-                self.result = await self.result
-            return values.encode(self.result)
+                self.result = await self._unless_cancelled(self.result)
+            return None if self.future.done() else values.encode(self.result)
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             self.error = error  # a cancellation of its own must not end the others' updates
             return None
+
+    async def _unless_cancelled(self, result: Awaitable[Any]) -> Any:
+        running = asyncio.ensure_future(result)
+        self.future.add_done_callback(lambda _: running.cancel())
+        return await running
 
     def settle(self, error: BaseException | None = None) -> None:
         if not self.future.done():

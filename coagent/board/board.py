@@ -15,7 +15,7 @@ from coagent.board.seeking import Seekers
 from coagent.board.specs import TaskOptions, check_skills, in_order, make_spec, make_specs
 from coagent.board.task import Task, open_card, read_tasks
 from coagent.board.work import Stop, Worker
-from coagent.decisions import decide
+from coagent.decisions import decide, written
 from coagent.documents import Case
 from coagent.errors import DependencyCycle, InvalidValue, LeaseLost, TaskFailed, WaitTimeout
 from coagent.fences import FenceArgument
@@ -58,7 +58,8 @@ class Board:
     async def _add(self, specs: builtins.list[TaskSpec], fence: FenceArgument) -> builtins.list[Task]:
         replica = self._replica
         await decide(replica, AddTasks(in_order(specs)), fences.current(replica, fence))
-        return await read_tasks(replica, lambda state: [find_task(state, spec.id) for spec in specs])
+        with written("The task is added"):
+            return await read_tasks(replica, lambda state: [find_task(state, spec.id) for spec in specs])
 
     def add_nowait(self, title: str, **options: Unpack[TaskOptions]) -> str:
         """Add a task as a merged write, which works while cut off. Returns its id."""

@@ -36,6 +36,7 @@ from coagent.replica.replica import Replica
 if TYPE_CHECKING:
     from coagent.runs.run import Run
 
+RUN_TTL = 10.0
 ERROR_CHARACTERS = 2000
 Ending = Complete | Fail | Release
 
@@ -130,7 +131,9 @@ class Claim:
         """The task's own durable run, for a `with` block. It has the task's id."""
         from coagent.runs.run import Run  # runs are built on claims
 
-        self._run = self._run or Run(self._replica, self.task.id, self._holding.ttl, None, self)
+        # A detached claim outlives a process that dies, and must not wait long for that one's run.
+        ttl = min(self._holding.ttl, RUN_TTL) if self._detached else self._holding.ttl
+        self._run = self._run or Run(self._replica, self.task.id, ttl, None, self)
         return self._run
 
     async def wait_for(self, ids: Iterable[str], *, settled: bool = False) -> dict[str, Task]:
@@ -142,7 +145,8 @@ class Claim:
         if current := self._run and self._run._current:
             known = replica.state.board.tasks
             if any(id in known and known[id].status not in FINISHED for id in wanted):
-                current.check_may_advance()
+                if current.must_turn_back:
+                    await current.refuse_to_advance()
                 await current.until_quiet()
         await self._suspend_if(AwaitTasks(self.token, wanted, bool(settled)))
         tasks = await read_tasks(replica, lambda state: [find_task(state, id) for id in wanted])

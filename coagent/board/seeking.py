@@ -37,7 +37,9 @@ class Seekers:
     async def _challenge_claims(self) -> None:
         replica = self._replica
         while True:
-            claims = (lease for lease in replica.state.leases.rows.values() if lease.kind == "claim")
+            # A dead worker's run goes in the same grace as its claim.
+            rows, tasks = replica.state.leases.rows.values(), replica.state.board.tasks
+            claims = (row for row in rows if row.kind in ("claim", "run") and row.names[0] in tasks)
             await replica.changed("task", contention.challenge(replica, claims))
             await asyncio.sleep(SURVEY)
 

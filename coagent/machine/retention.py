@@ -106,6 +106,9 @@ class Prune(Command):
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         board, cutoff = fold.state.board, fold.state.now - self.older_than
         old = {id: t for id, t in board.tasks.items() if t.finished is not None and t.finished <= cutoff}
+        for id, run in fold.state.runs.items():
+            if run.of_task and run.end == "stuck":  # a person has yet to settle or undo an effect
+                old.pop(id, None)
         needs: dict[str, list[str]] = {}
         for id, task in old.items():
             for other in _needed_by(board, task):

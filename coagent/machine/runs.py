@@ -42,6 +42,7 @@ class Own(leases.Acquire):
     """Asks for a run's lease, and makes the run if there is none."""
 
     seed: bytes = b""  # of its idempotency keys
+    of_task: bool = False
 
     def check(self, fold: Fold, fence: tuple[int, ...]) -> Refusal | None:
         is_new = self.names[0] not in fold.state.runs
@@ -53,7 +54,7 @@ class Own(leases.Acquire):
         if id not in state.runs:
             state.runs[id] = RunRow(self.seed, bytearray(), fold.agent, fold.time)
             fold.changes.append(Change("run", id, "added"))
-        state.runs[id].of_task |= bool(self.owner)
+        state.runs[id].of_task |= self.of_task
         return leases.Acquire.apply(self, fold, fence)
 
 
@@ -80,6 +81,7 @@ class EndPass(Command):
     token: int
     end: RunEnd | None
     error: str | None = None
+    release: bool = True
 
     def check(self, fold: Fold, fence: tuple[int, ...]) -> Refusal | None:
         return leases.check_fence(fold.state.leases, [self.token])
@@ -89,7 +91,8 @@ class EndPass(Command):
         run = fold.state.runs[lease.names[0]]
         run.end, run.error, run.finished = self.end, self.error, fold.state.now if self.end else None
         fold.changes.append(Change("run", lease.names[0], self.end or "interrupted"))
-        leases.remove(fold, lease, "released")
+        if self.release:
+            leases.remove(fold, lease, "released")
         return None
 
 

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from random import Random
 from typing import cast
+from weakref import WeakValueDictionary
 from zlib import crc32
 
 from msgspec.msgpack import decode
@@ -72,7 +73,13 @@ def epoch_of(name: str) -> int | None:
 class Blobs:
     def __init__(self, transport: Transport, random: Random, timeout: float) -> None:
         self._transport, self._random, self._timeout = transport, random, timeout
+        self._at_hand: WeakValueDictionary[Blob, Large] = WeakValueDictionary()  # their writers have them
         self._packs: OrderedDict[Blob, list[bytes]] = OrderedDict()
+
+    async def put_value(self, epoch: int, value: Large) -> Blob:
+        blob = await self.put("value", epoch, value.data)
+        self._at_hand[blob] = value
+        return blob
 
     async def put(self, stem: str, epoch: int, data: bytes) -> Blob:
         blob = Blob(f"{stem}-{epoch}-{self._random.getrandbits(80):020x}", len(data), crc32(data))
@@ -123,5 +130,6 @@ class Blobs:
             elif isinstance(place, Packed):
                 found.append((await self.unpack(place.pack))[place.slot])
             else:
-                found.append(await self.get(place))
+                value = self._at_hand.get(place)
+                found.append(value.data if value else await self.get(place))
         return found

@@ -15,7 +15,7 @@ NEVER = float("inf")
 class Holding:
     """A lease, or a place in the queue for one. It is renewed only while something refers to it."""
 
-    __slots__ = ("__weakref__", "confirmed", "due", "ended", "ending", "on_end", "ticket", "ttl")
+    __slots__ = ("__weakref__", "cleanup", "confirmed", "due", "ended", "ending", "on_end", "ticket", "ttl")
 
     def __init__(self, ttl: float, now: float) -> None:
         self.ticket = 0  # until the request is folded
@@ -24,13 +24,14 @@ class Holding:
         self.due = now + ttl / 3
         self.ended = False
         self.ending = False  # its holder is ending it, and needs no interruption
-        self.on_end: Callable[[], None] | None = None
+        self.on_end: Callable[[], None] | None = None  # interrupts the block under it
+        self.cleanup: Callable[[], None] | None = None  # gives up what is of no use without it
 
     def end(self) -> None:
         self.ended = True
-        on_end, self.on_end = self.on_end, None
-        if on_end:
-            on_end()
+        listeners, self.on_end, self.cleanup = (self.on_end, self.cleanup), None, None
+        for listener in filter(None, listeners):
+            listener()
 
     def confirm(self, sent: float) -> None:
         self.confirmed = max(self.confirmed, sent)

@@ -58,11 +58,11 @@ class Replica:
         self.waiters, self.feed = Waiters(), Feed(self)
         self.shelf, self.compactor = Shelf(self), Compactor(self)
         self.tasks: dict[asyncio.Task[Any], None] = {}
-        self.owned_runs: dict[str, Any] = {}  # the passes under way, by id
+        self.owned_runs: dict[str, tuple[int, Any]] = {}  # the token and pass of each, by id
         self.challenging: set[int] = set()  # tickets whose challenge is on its way
         self._merging = threading.Lock()
         self._asking = asyncio.Lock()
-        self._questions = self._answered = 0
+        self._questions = self._answered = self._posted = 0
         self._newest: int | None = None
         self._clock_offset = -NEVER
         self._alarm: asyncio.TimerHandle | None = None
@@ -220,7 +220,7 @@ class Replica:
         self, data: bytes, patient: bool = False, settled: Callable[[Outcome], None] | None = None
     ) -> asyncio.Future[Outcome]:
         """A patient command outlasts any outage. Cancelling the future withdraws an unsent one."""
-        self.check_room(len(data))
+        self.check_room(len(data) if self.writer.queued_bytes else 0)  # a restore may be larger, alone
         future: asyncio.Future[Outcome] = self.loop.create_future()
         deadline = NEVER if patient else self.loop.time() + self.timeout
         self.writer.add(Pending(data, future, deadline, False, settled))
@@ -228,7 +228,14 @@ class Replica:
 
     def post(self, command: wire.AnyCommand, settled: Callable[[Outcome], None] | None = None) -> None:
         """For clean-up, whose outcome nobody needs and which does no harm twice."""
-        self.writer.add(Pending(wire.encode(wire.Call(command)), repeatable=True, settled=settled))
+
+        def folded(outcome: Outcome) -> None:
+            self._posted -= 1
+            if settled:
+                settled(outcome)
+
+        self._posted += 1
+        self.writer.add(Pending(wire.encode(wire.Call(command)), repeatable=True, settled=folded))
 
     async def submit(self, command: wire.AnyCommand, fence: Fence = (), patient: bool = False) -> Outcome:
         data = uploads.encode_if_small(command, fence)
@@ -334,7 +341,7 @@ class Replica:
         deadline = self.loop.time() + seconds
         try:
             async with asyncio.timeout_at(deadline):
-                newest = None if self.outbox.unsent else await self._ask_newest()
+                newest = None if self.outbox.unsent or self._posted else await self._ask_newest()
                 while newest is not None and self.state.position < newest:
                     await self.changed(None)
         except TimeoutError:

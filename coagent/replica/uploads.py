@@ -72,7 +72,7 @@ class Upload:
             replica.check()
             epoch = replica.state.upkeep.epoch
             try:
-                blobs = {value: await replica.blobs.put("value", epoch, value.data) for value in self._values}
+                blobs = {value: await replica.blobs.put_value(epoch, value) for value in self._values}
             except Unavailable:
                 if not self._patient:
                     raise

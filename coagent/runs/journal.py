@@ -15,6 +15,7 @@ from coagent.replica.replica import Replica
 
 StepKind = Literal["step", "transaction", "effect", "question", "sleep"]
 Happening = Literal["done", "raised", "began", "failed", "reset", "compensating", "undone", "undo_failed"]
+Shape = Literal["plain", "typed", "given"]  # a result that a person gave may be either
 
 
 class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -24,6 +25,7 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     author: str
     time: float
     data: bytes = b""  # the result, or the fingerprint of an effect's arguments
+    shape: Shape = "plain"
     error: str | None = None
     undoable: bool = False
 
@@ -37,6 +39,7 @@ class Step:
     # "began" is an effect with no outcome. None has not started, or may start again.
     outcome: Literal["done", "began", "failed"] | None = None
     result: bytes = b""
+    shape: Shape = "plain"
     fingerprint: bytes = b""
     errors: list[str] = field(default_factory=list)
     began_at: int = -1
@@ -68,6 +71,7 @@ class Journal:
                     entry.author,
                     entry.time,
                 )
+                step.shape = entry.shape
             case "raised":
                 step.errors.append(entry.error or "")
             case "began":

@@ -11,13 +11,14 @@ from coagent.machine.runs import EndPass, Own, owner_of
 from coagent.machine.state import RunEnd
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Replica
+from coagent.runs.passes import Pass
 
 # "if_dead" takes over from an owner that has crashed, and raises `LeaseHeld` once one shows that it lives.
 Wait = float | Literal["if_dead"] | None
 
 
 class Ownership:
-    def __init__(self, replica: Replica, id: str, ttl: float, wait: Wait, claim: int) -> None:
+    def __init__(self, replica: Replica, id: str, ttl: float, wait: Wait, claim: int | None) -> None:
         self._replica, self._id, self._claim = replica, id, claim
         self._ttl, self._wait = check_ttl(ttl), wait if wait == "if_dead" else check_wait(wait)
         self._holding: Holding | None = None
@@ -27,8 +28,10 @@ class Ownership:
         if self._holding:
             raise InvalidState(f"Run {self._id!r} is entered already.")
         replica, wait = self._replica, self._wait
-        request = Own("run", (self._id,), self._ttl, False, self._claim, replica.random.randbytes(16))
-        fence = fences.current(replica, self._claim or None)
+        request = Own(
+            "run", (self._id,), self._ttl, seed=replica.random.randbytes(16), of_task=bool(self._claim)
+        )
+        fence = fences.current(replica, self._claim)
         while not self._holding:
             try:
                 self._holding, self.token = await contention.acquire(
@@ -57,24 +60,34 @@ class Ownership:
             await replica.changed(None, left)
         return False
 
-    async def give_up(self, end: RunEnd | None, error: str | None) -> None:
-        replica, holding, self._holding = self._replica, self._holding, None
-        assert holding
+    async def give_up(self, end: RunEnd | None, error: str | None, current: Pass) -> None:
+        replica, holding = self._replica, self._holding
+        if holding is None:
+            return  # it went with its claim
         holding.ending = True
-        command = EndPass(self.token, end, error)
-        if self._claim:
-            replica.post(command)  # it shares an entry with the end of the claim, which tells of any loss
-            return
+        command = EndPass(self.token, end, error, release=not current.calls)
         try:
-            await decide(replica, command, ())
+            if self._claim:
+                replica.post(command)  # it shares an entry with the end of the claim, which tells of any loss
+            else:
+                await decide(replica, command, ())
         except CoagentError:
             replica.post(command)
             if error is None:
                 raise
         finally:
-            replica.let_go(holding)
+            if self._claim and command.release:
+                replica.renewals.drop(holding.ticket)
+                holding.ended = True
+            self.abandon(current)
 
-    def abandon(self) -> None:
-        holding, self._holding = self._holding, None
-        if holding:
-            self._replica.let_go(holding)
+    def abandon(self, current: Pass | None = None) -> None:
+        """An effect's thread cannot be stopped, so the next owner waits for it to end."""
+        replica, holding, self._holding = self._replica, self._holding, None
+        if holding is None:
+            return
+        holding.ending = True
+        if current and current.calls:
+            replica.spawn(current.until_calls_end()).add_done_callback(lambda _: replica.let_go(holding))
+        else:
+            replica.let_go(holding)

@@ -1,54 +1,91 @@
-"""A step's result as it is stored, and as the type that its function promises."""
+"""A step's result: what is stored, and how every pass reads back the same value.
 
-from collections.abc import Callable
+Plain data comes back as it is, whatever the function's annotation says. Models, dataclasses and enums
+need a type, from `type=` or the return annotation.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import is_dataclass
+from enum import Enum
 from functools import partial
-from inspect import isclass, unwrap
-from typing import Any, get_type_hints
+from inspect import isclass, isroutine, unwrap
+from typing import Any, get_args, get_origin, get_type_hints
 
 from coagent import values
 from coagent.errors import CoagentError, InvalidValue
+from coagent.runs.journal import Shape
+from coagent.schemas import is_pydantic
 
 
-def promised_type(fn: Callable[..., Any]) -> Any:
+def _promised_type(fn: Callable[..., Any]) -> Any:
     while isinstance(fn, partial):
         fn = fn.func
     if isclass(fn):
         return fn
-    function = unwrap(fn if hasattr(fn, "__annotations__") else type(fn).__call__)
-    hint = getattr(function, "__annotations__", {}).get("return")
-    if hint is None or isclass(hint):
-        return hint
+    function = unwrap(fn if isroutine(fn) or hasattr(fn, "__wrapped__") else type(fn).__call__)
+    annotation = getattr(function, "__annotations__", {}).get("return")
     try:
         # The return annotation alone: those of the parameters may name what is only imported for checkers.
-        only_return = type("Returns", (), {"__annotations__": {"value": hint}})
-        return get_type_hints(only_return, getattr(function, "__globals__", {}))["value"]
+        only_return = type("Returns", (), {"__annotations__": {"value": annotation or Any}})
+        hint = get_type_hints(only_return, getattr(function, "__globals__", {}))["value"]
     except (NameError, TypeError):
-        return None  # a result that needed it is refused, with the advice to pass type=
+        return Any  # a result that needed it is refused, with the advice to pass type=
+    return get_args(hint)[-1] if get_origin(hint) in (Awaitable, Coroutine) and get_args(hint) else hint
 
 
-def _renamed(error: CoagentError, run: str, name: str, problem: str) -> CoagentError:
-    return type(error)(f"The result of step {name!r} in run {run!r} {problem}: {error}")
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
-def encode(run: str, name: str, result: Any) -> bytes:
-    try:
-        return values.encode(result)
-    except CoagentError as error:
-        raise _renamed(error, run, name, "cannot be stored") from None
+def _is_plain(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict:
+        return _are_plain(value) and _are_plain(value.values())
+    if kind in (list, tuple, set, frozenset):
+        return _are_plain(value)
+    return kind in _SCALARS or not (isinstance(value, Enum) or is_dataclass(value) or is_pydantic(kind))
 
 
-def decode(run: str, name: str, data: bytes, type: Any) -> Any:
-    try:
-        return values.decode(data, type)
-    except CoagentError as error:
-        raise _renamed(error, run, name, "is recorded, but cannot be read as its type") from None
+def _are_plain(items: Any) -> bool:
+    return _SCALARS.issuperset(map(type, items)) or all(map(_is_plain, items))
 
 
-def check_same(run: str, name: str, result: Any, read_back: Any) -> None:
-    """A resumed run must not get a dict where the first pass had a model."""
-    same = type(read_back) is type(result) and (read_back == result or repr(read_back) == repr(result))
-    if not (same or isinstance(result, set | frozenset)):
-        raise InvalidValue(
-            f"The result of step {name!r} in run {run!r} holds a model, dataclass or enum, which would come "
-            "back as plain data. Annotate the function's return type, or pass type=."
+class Result:
+    """Of one call of one step."""
+
+    def __init__(self, run: str, name: str, fn: Callable[..., Any] | None, type: Any) -> None:
+        self._run, self._name, self._fn, self._type = run, name, fn, type
+
+    def _error(self, kind: type[CoagentError], problem: str) -> CoagentError:
+        return kind(f"The result of step {self._name!r} in run {self._run!r} {problem}")
+
+    def _needs_a_type(self) -> CoagentError:
+        return self._error(
+            InvalidValue,
+            "holds a model, dataclass or enum that would not come back as it is. "
+            "Give its exact type as the function's return annotation, or as type=.",
         )
+
+    def encode(self, result: Any) -> tuple[bytes, Shape]:
+        try:
+            return values.encode(result), "plain" if _is_plain(result) else "typed"
+        except CoagentError as error:
+            raise self._error(type(error), f"cannot be stored: {error}") from None
+
+    def decode(self, data: bytes, shape: Shape) -> Any:
+        kind = self._type
+        if kind is None and shape != "plain" and self._fn:
+            kind = _promised_type(self._fn)
+        try:
+            value = values.decode(data, kind)
+        except CoagentError as error:
+            raise self._error(type(error), f"cannot be read as its type: {error}") from None
+        if shape == "typed" and self._type is None and _is_plain(value):
+            raise self._needs_a_type()
+        return value
+
+    def read_back(self, result: Any, data: bytes, shape: Shape) -> Any:
+        """What a later pass will get. A `type=` may convert it; an annotation may not."""
+        value = self.decode(data, shape)
+        if shape == "typed" and self._type is None and value != result and repr(value) != repr(result):
+            raise self._needs_a_type()
+        return value

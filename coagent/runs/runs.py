@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, get_args
 
 from coagent import checks, fences, values
-from coagent.decisions import decide
+from coagent.decisions import decide, written
 from coagent.errors import InvalidState, InvalidValue, NotFound
 from coagent.machine.planning import Retry
 from coagent.machine.runs import Answer, Fork, open_waits, owner_of
@@ -75,8 +75,9 @@ class Runs:
         """The first answer wins. The question comes back with that one, and who gave it."""
         replica, id, name = self._replica, _id(id), checks.name(name, "A question's name")
         await decide(replica, Answer(id, name, carry_value(answer)), fences.current(replica))
-        for question in await views.read_questions(replica, [(id, name)]):
-            return question
+        with written("The question is answered"):
+            for question in await views.read_questions(replica, [(id, name)]):
+                return question
         raise NotFound("run", id)
 
     async def resolve(self, id: str, name: str, *, result: Any = None, retry: bool = False) -> None:
@@ -91,11 +92,11 @@ class Runs:
             )
         data = None if retry else values.encode(result)
         inside = replica.owned_runs.get(id)
-        if inside and inside.fence[-1] in fences.current(replica):
-            return await _settle(inside, name, data)
+        if inside and inside[0] in fences.current(replica):
+            return await _settle(inside[1], name, data)
         await replica.catch_up()
         journal.find_run(replica.state, id)
-        ownership = Ownership(replica, id, RESOLVING_TTL, "if_dead", 0)
+        ownership = Ownership(replica, id, RESOLVING_TTL, "if_dead", None)
         await ownership.take()
         try:
             current = Pass(replica, id, *await journal.load(replica, id), None)
@@ -104,11 +105,12 @@ class Runs:
         except BaseException:
             ownership.abandon()
             raise
-        await ownership.give_up(None, None)
-        run, task = replica.state.runs.get(id), replica.state.board.tasks.get(id)
-        if run and run.of_task and task and task.status == "failed":
-            with suppress(InvalidState):  # someone else has retried it
-                await decide(replica, Retry(id), fences.current(replica))
+        with written("The effect is settled"):
+            await ownership.give_up(None, None, current)
+            run, task = replica.state.runs.get(id), replica.state.board.tasks.get(id)
+            if run and run.of_task and task and task.status == "failed":
+                with suppress(InvalidState):  # someone else has retried it
+                    await decide(replica, Retry(id), fences.current(replica))
 
     async def fork(self, id: str, new_id: str, *, before: str) -> RunInfo:
         """Make a run that has recorded what this one had before the step `before`."""
@@ -128,7 +130,8 @@ class Runs:
         ]
         command = Fork(id, row.seed, new_id, replica.random.randbytes(16), entries, waits)
         await decide(replica, command, fences.current(replica))
-        return await self.get(new_id, fresh=False)
+        with written("The fork is made"):
+            return await self.get(new_id, fresh=False)
 
 
 async def _settle(current: Pass, name: str, result: bytes | None) -> None:
@@ -139,4 +142,6 @@ async def _settle(current: Pass, name: str, result: bytes | None) -> None:
         raise InvalidState(
             f"Effect {name!r} of run {current.id!r} has no unknown or failed outcome to settle."
         )
-    await current.record(current.entry("reset" if result is None else "done", "effect", name, result or b""))
+    await current.record(
+        current.entry("reset" if result is None else "done", "effect", name, result or b"", shape="given")
+    )

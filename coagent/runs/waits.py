@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import TYPE_CHECKING, Any
 
 from coagent import values
 from coagent.decisions import decide
-from coagent.errors import LeaseLost, RunChanged, Suspended
+from coagent.errors import InvalidState, LeaseLost, RunChanged, Suspended
 from coagent.machine.runs import BeginWait, Park
 from coagent.machine.state import WaitRow
 from coagent.replica.blobs import carry_value
-from coagent.runs.journal import find_run
+from coagent.runs.journal import StepKind, find_run
 from coagent.runs.passes import Pass
 
 if TYPE_CHECKING:
@@ -23,8 +22,7 @@ SLEEP = b""  # in place of a prompt's fingerprint
 class Waits:
     def __init__(self, current: Pass, claim: Claim | None) -> None:
         self._pass, self._claim = current, claim
-        self._open: dict[str, None] = {}
-        self._parking = asyncio.Lock()
+        self._open = current.waiting
 
     def _row(self, name: str) -> WaitRow | None:
         return (find_run(self._pass.replica.state, self._pass.id).waits or {}).get(name)
@@ -33,26 +31,29 @@ class Waits:
         return (row := self._row(name)) is not None and row.status == "open"
 
     async def wait(self, name: str, prompt: Any, seconds: float | None, *, asking: bool) -> WaitRow:
-        current, replica = self._pass, self._pass.replica
-        fingerprint = values.fingerprint(prompt) if asking else SLEEP
-        current.begin(name, "question" if asking else "sleep")
-        row = self._row(name)
-        if row and row.fingerprint != fingerprint:
-            raise RunChanged(current.id, name, "was asked in other words")
-        if row is None or row.status == "open":
-            current.check_may_advance(name)
-        if row is None:
-            command = BeginWait(
-                current.id, name, carry_value(prompt) if asking else None, fingerprint, seconds
-            )
-            with current.working_on(name):
-                await decide(replica, command, current.tokens(), patient=True)
-        self._open[name] = None
+        current, fingerprint = self._pass, values.fingerprint(prompt) if asking else SLEEP
+        kind: StepKind = "question" if asking else "sleep"
+        current.begin(name, kind)
         try:
+            row = self._row(name)
+            if row and row.fingerprint != fingerprint:
+                raise RunChanged(current.id, name, "was asked in other words")
+            if (row is None or row.status == "open") and current.must_turn_back:
+                await current.refuse_to_advance()
+            if row is None:
+                command = BeginWait(
+                    current.id, name, carry_value(prompt) if asking else None, fingerprint, seconds
+                )
+                with current.working_on(name, kind):
+                    await decide(current.replica, command, current.tokens(), patient=True)
+            self._open[name] = None
             while self._is_open(name):
                 await (self._park(self._claim, name) if self._claim else self._stay())
+        except BaseException:
+            current.free(name)
+            raise
         finally:
-            del self._open[name]
+            self._open.pop(name, None)
         row = self._row(name)
         assert row
         return row
@@ -66,7 +67,9 @@ class Waits:
     async def _park(self, claim: Claim, name: str) -> None:
         current = self._pass
         await current.until_quiet()
-        async with self._parking:
+        if not current.is_open:
+            raise InvalidState(f"The block of run {current.id!r} ended while {name!r} was waiting.")
+        async with current.parking:
             if current.suspended:
                 raise Suspended
             if self._is_open(name):

@@ -5,7 +5,6 @@ import re
 from .protocol import Replaced, TransportError, Trimmed, Unreachable
 
 MAX_ENTRY = 1_000_000
-MAX_BLOB = 256 * 2**20
 OLDEST_NATS_SERVER = "2.10.23"  # earlier ones lose acknowledged writes in a crash
 
 _BLOB_NAME = re.compile(r"[A-Za-z0-9-]{1,255}")
@@ -31,10 +30,9 @@ def is_blob_name(name: str) -> bool:
     return _BLOB_NAME.fullmatch(name) is not None
 
 
-def check_blob(name: str, data: bytes) -> None:
+def check_blob_name(name: str) -> None:
     if not is_blob_name(name):
         raise TransportError("a blob's name must be 1 to 255 ASCII letters, digits and '-'")
-    check_size(data, MAX_BLOB)
 
 
 def check_continues(position: int, timestamp: int, found: tuple[int, int] | None) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 
 from .bell import Bell
-from .checks import MAX_ENTRY, check_blob, check_continues, check_size, closed_error
+from .checks import MAX_ENTRY, check_blob_name, check_continues, check_size, closed_error
 from .protocol import BlobMissing, Entry
 
 ENTRIES_PER_READ = 256
@@ -85,7 +85,7 @@ class MemoryTransport:
             store.trimmed += count
 
     async def put_blob(self, name: str, data: bytes) -> None:
-        check_blob(name, data)
+        check_blob_name(name)
         with self._lock():
             self._store.blobs[name] = data
 

@@ -45,7 +45,7 @@ class Transport(Protocol):
         """Erase the entries below `before`. The newest entry always stays."""
 
     async def put_blob(self, name: str, data: bytes) -> None:
-        """Store up to 256 MiB durably, whole or not at all.
+        """Store it durably, whole or not at all.
 
         A name is ASCII letters, digits and `-`, and is only ever put with the same data.
         """

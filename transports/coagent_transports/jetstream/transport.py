@@ -6,7 +6,7 @@ from typing import Self
 
 from ..address import Server
 from ..bell import Bell
-from ..checks import MAX_ENTRY, check_blob, check_size, closed_error
+from ..checks import MAX_ENTRY, check_blob_name, check_size, closed_error
 from ..options import NatsOptions
 from ..protocol import Entry, Replaced
 from . import api
@@ -81,7 +81,7 @@ class NatsTransport:
 
     async def put_blob(self, name: str, data: bytes) -> None:
         self._check_open()
-        check_blob(name, data)
+        check_blob_name(name)
         await self._blobs.put(name, data)
 
     async def get_blob(self, name: str) -> bytes:

@@ -7,7 +7,7 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Self
 
-from ..checks import MAX_ENTRY, check_blob, check_size, is_blob_name
+from ..checks import MAX_ENTRY, check_blob_name, check_size, is_blob_name
 from ..protocol import BlobMissing, Entry, Interrupted, Unreachable
 from . import file
 from .database import Database
@@ -77,7 +77,7 @@ class SqliteTransport:
         await self._database.write(file.scrub)
 
     async def put_blob(self, name: str, data: bytes) -> None:
-        check_blob(name, data)
+        check_blob_name(name)
         starts = range(0, len(data) or 1, PART_BYTES)
         for part, start in enumerate(starts):
             piece = memoryview(data)[start : start + PART_BYTES]

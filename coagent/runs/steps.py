@@ -1,0 +1,96 @@
+"""Steps and transactions: work that is repeated until it is recorded, and never after."""
+
+import asyncio
+from typing import Any
+
+from coagent import callbacks
+from coagent.board.claim import describe
+from coagent.errors import (
+    LeaseLost,
+    OutcomeUnknown,
+    RunChanged,
+    RunCompensated,
+    TaskCancelled,
+    UndoFailed,
+    VersionConflict,
+)
+from coagent.runs.passes import Function, Pass
+from coagent.runs.results import Result
+from coagent.transactions import Transaction
+
+LONGEST_BACKOFF = 60.0
+LONGEST_PAUSE = 0.1  # after a transaction has lost a race
+NEEDS_A_PERSON = (OutcomeUnknown, RunChanged, UndoFailed)
+_NOT_THE_STEPS_FAULT = (LeaseLost, TaskCancelled, RunCompensated, *NEEDS_A_PERSON)
+
+
+async def step(
+    current: Pass, name: str, fn: Function, args: tuple[Any, ...], retries: int, backoff: float, type: Any
+) -> Any:
+    earlier, result = current.begin(name, "step"), Result(current.id, name, fn, type)
+    if earlier and earlier.outcome:
+        return result.decode(earlier.result, earlier.shape)
+    try:
+        if current.must_turn_back:
+            await current.refuse_to_advance()
+        with current.working_on(name, "step"):
+            value = await _try(current, name, fn, args, retries, backoff)
+            data, shape = result.encode(value)
+            value = result.read_back(value, data, shape)
+            await current.record(current.entry("done", "step", name, data, shape=shape))
+            return value
+    except BaseException:
+        current.free(name)
+        raise
+
+
+async def _try(
+    current: Pass, name: str, fn: Function, args: tuple[Any, ...], retries: int, backoff: float
+) -> Any:
+    call = callbacks.as_async(fn, current.replica.tuning.threads)
+    while True:
+        try:
+            return await call(*args)
+        except _NOT_THE_STEPS_FAULT:
+            raise
+        except Exception as error:
+            await current.record(current.entry("raised", "step", name, error=describe(error)))
+            if not retries:
+                raise
+        current.free_nested(name)
+        await asyncio.sleep(backoff)
+        retries, backoff = retries - 1, min(2 * backoff, max(backoff, LONGEST_BACKOFF))
+
+
+async def transaction(current: Pass, name: str, fn: Function, args: tuple[Any, ...], type: Any) -> Any:
+    earlier, result = current.begin(name, "transaction"), Result(current.id, name, fn, type)
+    if earlier and earlier.outcome:
+        return result.decode(earlier.result, earlier.shape)
+    call, pause = callbacks.as_async(fn, current.replica.tuning.threads), 0.001
+    while True:
+        tx = Transaction(current.replica, current.fence)
+        try:
+            if current.must_turn_back:
+                await current.refuse_to_advance()
+            with current.working_on(name, "transaction"):
+                async with tx:
+                    data, shape = result.encode(value := await call(tx, *args))
+                    value = result.read_back(value, data, shape)
+                    entry = current.entry("done", "transaction", name, data, shape=shape)
+                    tx._record(current.command(entry))
+        except Exception as error:
+            if not (isinstance(error, VersionConflict) and tx._lost_race(error)):
+                current.free(name)
+                if not isinstance(error, _NOT_THE_STEPS_FAULT):
+                    await current.record(current.entry("raised", "transaction", name, error=describe(error)))
+                raise
+        except BaseException:
+            if not tx._has_step:  # else its commit may be on its way, and must not be made twice
+                current.free(name)
+            raise
+        else:
+            current.journal.add(entry)
+            return value
+        current.free_nested(name)
+        await asyncio.sleep(pause * current.replica.random.random())
+        pause = min(2 * pause, LONGEST_PAUSE)
