@@ -1,6 +1,5 @@
 """Runs jobs in processes of their own, all on uvloop, and lets them start together."""
 
-import asyncio
 import cProfile
 import inspect
 import multiprocessing
@@ -15,6 +14,7 @@ from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from typing import Any
 
+import anyio.to_thread
 import uvloop
 
 Job = Callable[[], Any]  # plain or async, and picklable
@@ -32,7 +32,7 @@ class JobFailed(Exception):
 
 async def meet() -> None:
     """Wait for the other jobs. Meeting before and after the timed span keeps start-up and closing out."""
-    await asyncio.to_thread(_barrier.wait)
+    await anyio.to_thread.run_sync(_barrier.wait)  # also imports anyio's backend, which both sides use
     if _profiler:
         _profiler.enable()
 

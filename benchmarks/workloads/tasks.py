@@ -89,7 +89,7 @@ class Pgqueuer:
 
     async def work(self, handler: Handler, concurrency: int, stop: asyncio.Event | None) -> None:
         from pgqueuer import QueueManager
-        from pgqueuer.types import QueueExecutionMode
+        from pgqueuer.domain.types import QueueExecutionMode
 
         class Started(QueueManager):
             async def verify_structure(self) -> None:
