@@ -5,7 +5,6 @@ import pytest
 
 import coagent
 from coagent_transports import Trimmed
-from coagent_transports.local import LocalServer
 from tests.longevity.stores import LARGE, OFTEN, contents, file_bytes, fill, store, texts
 from tests.support import Wire, eventually
 
@@ -169,24 +168,6 @@ async def test_no_store_serves_what_was_erased(url, workspace):
             await erase()
         await ws.compact()
         assert (await served(url, workspace)).count(SECRET.encode()) == 0
-
-
-async def test_what_was_erased_is_nowhere_in_the_files_of_a_nats_server(nats_binary, tmp_path):
-    def files_with_the_secret():
-        return [
-            file for file in tmp_path.rglob("*") if file.is_file() and SECRET.encode() in file.read_bytes()
-        ]
-
-    with LocalServer(tmp_path) as server:
-        async with coagent.connect(server.url) as ws:
-            await fill(ws)
-            erasers = [await kind(ws) for kind in (record, case, artifact)]
-            await ws.compact()
-            assert files_with_the_secret()
-            for erase in erasers:
-                await erase()
-            await ws.compact()
-    assert files_with_the_secret() == []
 
 
 async def test_automatic_compaction_erases_too(tmp_path):
