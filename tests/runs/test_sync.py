@@ -76,7 +76,7 @@ def test_a_plain_handler_is_parked_answered_and_cancelled(ws, nested):
             run.effect("hold", calls.append, run.id, undo=lambda id: calls.append(f"undo {id}"))
             return run.step("outer", run.ask, "q", "Go?") if nested else run.ask("q", "Go?")
 
-    ws.board.add_many([dict(title=id, id=id, max_attempts=1) for id in "ab"])
+    ws.board.add_many([{"title": id, "id": id, "max_attempts": 1} for id in "ab"])
     ws.board.work(handler, until_idle=True)
     assert [question.run for question in ws.runs.questions()] == ["a", "b"]
     ws.runs.answer("a", "q", "yes")

@@ -118,7 +118,7 @@ async def test_a_sleeping_task_leaves_the_only_slot_to_others(ws):
         stop.set()
 
     stop = asyncio.Event()
-    await ws.board.add_many([dict(title="a", id="sleeper"), dict(title="b", id="next")])
+    await ws.board.add_many([{"title": "a", "id": "sleeper"}, {"title": "b", "id": "next"}])
     await ws.board.work(handler, stop=stop)
 
     assert [task.status for task in await ws.board.list()] == ["blocked", "done"]
