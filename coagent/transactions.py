@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from coagent import checks, fences, values
-from coagent.board.specs import TaskOptions, in_order, make_spec
+from coagent.board.specs import TaskOptions, in_order, make_spec, traced
 from coagent.decisions import decide
 from coagent.errors import InvalidState, VersionConflict
 from coagent.machine.claims import Complete
@@ -131,7 +131,7 @@ class Transaction:
     def _writes(self) -> list[Write]:
         writes: list[Write] = [*self._records.values(), *self._appends, *([self._step] if self._step else [])]
         if self._tasks:
-            writes.append(AddTasks(in_order(self._tasks)))
+            writes.append(AddTasks(in_order(traced(self._tasks))))
         return writes + [command for _, command in self._completions.values()]
 
     async def __aenter__(self) -> Self:

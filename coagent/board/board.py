@@ -9,10 +9,10 @@ from itertools import chain, islice
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
-from coagent import callbacks, checks, fences, values
+from coagent import callbacks, checks, fences, telemetry, values
 from coagent.board.claim import Claim, find_task, make_claim
 from coagent.board.seeking import Seekers
-from coagent.board.specs import TaskOptions, check_skills, in_order, make_spec, make_specs
+from coagent.board.specs import TaskOptions, check_skills, in_order, make_spec, make_specs, traced
 from coagent.board.task import Task, open_card, read_tasks
 from coagent.board.work import Stop, Worker
 from coagent.decisions import decide, written
@@ -57,7 +57,8 @@ class Board:
 
     async def _add(self, specs: builtins.list[TaskSpec], fence: FenceArgument) -> builtins.list[Task]:
         replica = self._replica
-        await decide(replica, AddTasks(in_order(specs)), fences.current(replica, fence))
+        with telemetry.span("coagent.add", "PRODUCER", task_count=len(specs)):
+            await decide(replica, AddTasks(in_order(traced(specs))), fences.current(replica, fence))
         with written("The task is added"):
             return await read_tasks(replica, lambda state: [find_task(state, spec.id) for spec in specs])
 
@@ -69,7 +70,7 @@ class Board:
             raise DependencyCycle([spec.id, spec.id])
         referred = {id: self._find(replica.state, id) for id in spec.refers_to()}
         replica.check_room(len(payload) + len(title))
-        spec.payload = payload
+        spec.payload, spec.trace = payload, telemetry.current_trace()
         row = spec.row(
             payload, replica.state.counter + 1, replica.agent, replica.wall_time(replica.log_time())
         )

@@ -9,7 +9,7 @@ from traceback import TracebackException
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from coagent import checks, contention, fences
+from coagent import callbacks, checks, contention, fences, telemetry
 from coagent.board.task import Task, has_card, read_tasks
 from coagent.decisions import decide
 from coagent.errors import (
@@ -73,7 +73,7 @@ class Claim:
         self.token = holding.ticket
         self._ending: asyncio.Future[Outcome] | None = None
         self._run: Run | None = None
-        self._blocks: list[fences.Block] = []
+        self._blocks: list[tuple[fences.Block, telemetry.AttemptSpan | None, float]] = []
 
     def __repr__(self) -> str:
         return f"Claim(task={self.task.id!r}, token={self.token})"
@@ -210,10 +210,33 @@ class Claim:
         if self._detached:
             self._replica.keep(self._holding)
             self._replica.renewals.review(self._replica.state)
-        self._blocks.append(fences.Block(self._replica, self._holding, self.token))
+        row, is_async = self.task._row, callbacks.caller.get() is None
+        span = telemetry.attempt(row.trace, is_async, row.id, len(row.attempts) + 1)
+        self._blocks.append(
+            (fences.Block(self._replica, self._holding, self.token), span, self._replica.loop.time())
+        )
 
     def _leave(self, error: BaseException | None) -> bool:
-        return self._blocks.pop().leave(error)
+        """Whether the claim was lost, and `error` only our interruption."""
+        block, span, began = self._blocks.pop()
+        interrupted = block.leave(error)
+        if span or telemetry.is_metered():
+            outcome = (
+                "lost"
+                if interrupted
+                else "suspended"
+                if is_suspension(error)
+                else "failed"
+                if error
+                else "returned"
+            )
+            if span:
+                span.end(outcome, error)
+            if telemetry.is_metered():
+                telemetry.measure(
+                    "coagent.attempt.duration", self._replica.loop.time() - began, outcome=outcome
+                )
+        return interrupted
 
     async def __aenter__(self) -> Self:
         self._enter()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from random import Random
 from typing import Any, Literal, TypedDict
 
-from coagent import checks, limits
+from coagent import checks, limits, telemetry
 from coagent.errors import DependencyCycle, InvalidValue
 from coagent.machine.planning import TaskSpec
 from coagent.replica.blobs import Tally, carry_value
@@ -82,6 +82,13 @@ def make_specs(random: Random, tasks: Iterable[Mapping[str, Any]]) -> list[TaskS
             raise InvalidValue(
                 f"Task {index} in the list must be a dict of the arguments of add()."
             ) from None
+    return specs
+
+
+def traced(specs: list[TaskSpec]) -> list[TaskSpec]:
+    if trace := telemetry.current_trace():
+        for spec in specs:
+            spec.trace = trace
     return specs
 
 

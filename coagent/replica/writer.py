@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from random import Random
 
+from coagent import telemetry
 from coagent.errors import CoagentError, Indeterminate, Unavailable
 from coagent.machine import wire
 from coagent.machine.state import Outcome, State
@@ -178,6 +179,7 @@ class Writer:
         if not batch:
             return
         self._batch, body = batch, wire.join_calls([pending.data for pending in batch])
+        began = self._loop.time()
         room += 5  # the list's header
         for part, start in enumerate(range(0, len(body), room)):
             self._number += 1
@@ -186,6 +188,8 @@ class Writer:
             await self._deliver(wire.frame(piece))
             if self.id != writer:
                 return
+        if telemetry.is_metered():
+            telemetry.measure("coagent.commit.duration", self._loop.time() - began)
 
     async def _deliver(self, entry: bytes) -> None:
         self._folded, may_be_stored, patience = False, False, FIRST_RESEND

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.msgpack import encode
 
-from coagent import checks, fences
+from coagent import checks, fences, telemetry
 from coagent.errors import InvalidState, RunChanged, RunCompensated, Suspended, TaskCancelled
 from coagent.machine.runs import Record
 from coagent.machine.state import Outcome, Refusal, RunRow
@@ -162,7 +162,8 @@ class Pass:
         _enclosing.set((*outer, (self, name)))
         self._active[name] = kind
         try:
-            yield
+            with telemetry.span(f"coagent.{kind}", run_id=self.id, step_name=name):
+                yield
         finally:
             _enclosing.set(outer)
             self._active.pop(name, None)
