@@ -17,7 +17,7 @@ from coagent.errors import LimitExceeded
 ITEM_SHARE = 0.25  # the most that one long item gets before all others have had their chance
 AT_HAND_SHARE = 0.5  # for the task, and for the exchange that is under way
 SHORT = 128  # tokens: an item is not cut below this for the sake of lesser ones
-SMALLEST_CUT = 48  # tokens
+SMALLEST_CUT = 64  # tokens
 LONGEST_TOKEN = 64  # characters; a longer text than this allows is not worth counting
 PATIENCE = 12  # items in a row that do not fit, before a nearly full budget counts as full
 
@@ -70,7 +70,7 @@ class _Packing:
                     return
 
     def take_latest(self, allowance: float, at_hand: float) -> None:
-        """The last turn, the user's last message, and then backwards while the share lasts.
+        """The last turn, the user's last message and what it answers, then backwards while the share lasts.
 
         The tool calls made since that message are the work at hand, and get the larger share.
         """
@@ -78,6 +78,9 @@ class _Packing:
         for turn in (*self._conversation[-1:], *([asked] if asked else [])):
             if turn.place in self._offered and turn.place not in self._chosen:
                 self._add(self._offered[turn.place], inf, max(self.room * AT_HAND_SHARE, SHORT))
+        answered = self._offered.get((asked.place[0], asked.place[1] - 1)) if asked else None
+        if answered and answered.kind == "turn":  # "Yes" means nothing without it
+            self._add(answered, self.room * AT_HAND_SHARE, self._longest)
         spent = 0.0
         for turn in self._from_the_end(self._offered):
             share = max(allowance, at_hand) if asked and turn.place > asked.place else allowance

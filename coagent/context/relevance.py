@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from heapq import nlargest
 
 from coagent.context.request import Corpus, Request
-from coagent.context.words import terms, words
+from coagent.context.words import query_terms, terms, words
 
 Scores = dict[int, float]
 
 # These bound a call's work, so that it does not grow with its thread.
-QUERY_TERMS = 256
+SCORED_TERMS = 24  # the rarest
 POSTINGS = 2000  # scored for a query's terms, rarest first
 NEWEST_POSTINGS = 50  # scored for each term after those
 FEEDBACK_POSTINGS = 600
@@ -59,10 +59,9 @@ def by_words(corpus: Corpus, request: Request) -> Scores:
 def matches(corpus: Corpus, query: str) -> list[Scores]:
     """The BM25 scores for each of the query's terms."""
     index, found, allowance = corpus.index, [], POSTINGS
-    wanted = list(dict.fromkeys(terms(query)))
-    if len(wanted) > QUERY_TERMS:  # a long message says what it wants at one end or the other
-        del wanted[QUERY_TERMS // 2 : -QUERY_TERMS // 2]
-    for count, term in sorted((index.count(term), term) for term in wanted):
+    counts = sorted((index.count(term), term) for term in query_terms(query))
+    absent = sum(count == 0 for count, _ in counts)  # these may yet match by their prefix
+    for count, term in counts[: absent + SCORED_TERMS]:
         scores = index.scores(term, count, limit=count if count <= allowance else NEWEST_POSTINGS)
         allowance -= len(scores)
         if len(term) >= PREFIX and term.isalpha() and count <= allowance:

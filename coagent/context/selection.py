@@ -58,8 +58,8 @@ def _shortlist(corpus: Corpus, scores: Scores, request: Request) -> list[int]:
 
     latest = range(corpus.summarized, len(corpus.items))[::-1]
     add(latest, budget * request.latest_share + budget / LONG_TOKEN)
-    if asked := last_asked(corpus.items):
-        rows.add(asked.place[1])
+    if asked := last_asked(corpus.items[corpus.summarized :]):
+        rows.update((asked.place[1], max(asked.place[1] - 1, corpus.summarized)))
         add(latest[: latest.start - asked.place[1]], budget)
     if add(best(scores, len(scores)), budget) > 0:
         add(latest, budget)

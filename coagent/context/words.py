@@ -2,6 +2,8 @@
 
 import re
 
+QUERY_TERMS = 128
+
 STOP_WORDS = frozenset(
     """a about above after again all also am an and any are aren as at be because been before being below
     between both but by can could couldn d did didn do does doesn doing don done down during each either else
@@ -44,3 +46,10 @@ def words(text: str) -> list[str]:
 
 def terms(text: str) -> list[str]:
     return [_BASE_FORMS.get(word, word) for word in words(text) if word not in STOP_WORDS]
+
+
+def query_terms(query: str) -> list[str]:
+    """Each once. A long message says what it wants at one end or the other."""
+    wanted = list(dict.fromkeys(terms(query)))
+    del wanted[QUERY_TERMS // 2 : -QUERY_TERMS // 2]
+    return wanted

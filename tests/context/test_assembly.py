@@ -174,3 +174,9 @@ async def test_what_the_user_asked_last_survives_a_long_tool_loop(ws, thread):
     ctx = await ws.context("weather", sources=[thread], budget=2000)
     assert "Book the cheapest flight" in ctx.text
     assert [message["content"][:9] for message in ctx.messages[-3::2]] == ["flight 58", "flight 59"]
+
+
+async def test_a_reply_keeps_the_message_that_it_answers(ws, thread):
+    exchange = [assistant("Here is the plan. " * 20 + "Shall I book it?"), user("Yes")]
+    await thread.append(*small_talk(200), *exchange)
+    assert (await ws.context("weather", sources=[thread], budget=900)).messages[-2:] == exchange
