@@ -215,3 +215,17 @@ async def test_pruning_keeps_a_run_whose_undo_is_still_owed(ws, outside):
     await ws.prune(older_than=0)
 
     assert [info.id for info in await ws.runs.list("stuck")] == ["t"]
+
+
+@pytest.mark.parametrize("ending", [None, OSError()], ids=["returns", "raises"])
+async def test_an_undo_stays_visible_when_the_handler_never_gets_to_the_run(ws, outside, ending):
+    async def handler(claim):
+        async with claim.run() as run:
+            await outside.book(run, "a")
+            await run.ask("q", "Go?")
+
+    await pass_once(ws, handler)
+    await cancel_and_work(ws, outside.does("new code", ending))
+    await ws.prune(older_than=0)
+
+    assert [info.id for info in await ws.runs.list("stuck")] == ["t"]

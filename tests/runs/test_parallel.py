@@ -1,8 +1,10 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from coagent import OutcomeUnknown
+import coagent
+from coagent import InvalidState, OutcomeUnknown
 from tests.runs.branches import either_way
 from tests.runs.outside import Crash, statuses
 from tests.support import eventually
@@ -110,3 +112,34 @@ async def test_a_suspension_that_gather_swallows_does_not_complete_the_task(ws):
     await ws.board.work(handler, until_idle=True)
 
     assert await ws.board.wait("t") == "[1]"
+
+
+@pytest.mark.parametrize("turns", range(8))
+async def test_a_branch_left_over_from_a_failed_try_does_not_double_an_effect(url, workspace, outside, turns):
+    async def mail():
+        for _ in range(0 if run.errors("outer") else turns):
+            await asyncio.sleep(0)
+        await run.effect("mail", outside.does("mail"))
+
+    async def fail_once():
+        if not run.errors("outer"):
+            raise OSError
+
+    async def outer():
+        await asyncio.gather(mail(), fail_once())
+
+    async with coagent.connect(url, workspace) as ws, ws.run("r") as run:
+        with suppress(OutcomeUnknown, InvalidState):
+            await run.step("outer", outer, retries=1, backoff=0)
+
+    assert outside.calls == ["mail"]
+
+
+@either_way
+async def test_two_branches_that_both_compensate_undo_each_effect_once(ws, outside, together):
+    for _ in range(2):
+        async with ws.run("r") as run:
+            await outside.book(run, "a")
+            await together(run.compensate(), run.compensate())
+
+    assert outside.calls == ["a", "undo a"]

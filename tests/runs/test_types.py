@@ -103,6 +103,7 @@ KEPT = {
     "Annotated": annotated(PLAN, Annotated[Plan, "note"]),
     "enum": annotated(Size.BIG, Size),
     "TypeVar": annotated([1], T),
+    "plain data against its annotation": annotated(None, Plan),
     "nan": annotated([float("nan")]),
     "postponed": (postponed(), [PLAN]),
     "local class": local(quoted=False),
@@ -129,7 +130,8 @@ DOUBTFUL = {
     "look-alike in a union": annotated(Draft(day=PLAN.day), Plan | Draft),
     "set of enums": annotated({Size.BIG}),
     "postponed local class": local(quoted=True),
-    "wrong": annotated(None, str),
+    "partly typed": annotated((PLAN, PLAN), tuple[Plan, Any]),
+    "another model": annotated(Draft(day=PLAN.day), Plan),
 }
 REFUSED = object()
 
@@ -166,12 +168,6 @@ async def test_a_result_never_comes_back_as_something_else(ws, kind, case):
 async def test_naming_the_type_mends_a_refused_result(ws, kind):
     assert await two_passes(ws, kind, lambda: PLAN) == [REFUSED, REFUSED]
     assert await two_passes(ws, kind, lambda: PLAN, type=Plan) == [PLAN, PLAN]
-
-
-async def test_a_result_that_breaks_its_annotation_does_not_spoil_the_step(ws):
-    await two_passes(ws, "step", returning(None, Plan))
-
-    assert await two_passes(ws, "step", returning(PLAN, Plan)) == [PLAN, PLAN]
 
 
 async def test_a_transactions_result_has_its_type(ws):

@@ -109,3 +109,35 @@ async def test_an_undo_waits_for_an_effect_that_timed_out_in_its_thread(ws, outs
 
     await eventually(lambda: len(outside.calls) == 2)
     assert outside.calls == ["booked", "undone"]
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("turns", range(12))
+async def test_a_plain_effect_that_is_cancelled_at_any_moment_is_undone_after_it(ws, outside, turns):
+    async with ws.run("r") as run:
+        booking = asyncio.create_task(run.effect("a", outside.calls.append, "a", undo=outside.does("undo")))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        booking.cancel()
+        await run.compensate()
+
+    assert outside.calls in ([], [("undo", "a")], ["a", ("undo", "a")])
+    assert set((await statuses(ws, "r")).values()) <= {"undone"}
+
+
+async def test_a_run_goes_on_after_a_compensation_whose_cause_was_a_step(ws, outside):
+    async def handler(claim):
+        async with claim.run() as run:
+            await outside.book(run, "a")
+            try:
+                await run.step("check", outside.does("check", OSError()))
+            except (OSError, RunCompensated):
+                await run.compensate()
+                return await run.ask("next", "What now?")
+
+    await ws.board.add("Trip", id="t", max_attempts=1)
+    await ws.board.work(handler, until_idle=True)
+    await ws.runs.answer("t", "next", "stop")
+    await ws.board.work(handler, until_idle=True)
+
+    assert (await ws.board.wait("t"), outside.calls) == ("stop", ["a", "check", "undo a"])
