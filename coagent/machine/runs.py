@@ -62,6 +62,7 @@ class Record(Command):
     run: str
     entry: Value
     starts_effect: bool = False
+    owes_undo: bool | None = None  # None leaves it as it is
 
     def check(self, fold: Fold, fence: tuple[int, ...]) -> Refusal | None:
         return _check_owner(fold.state, self.run, fence)
@@ -70,6 +71,7 @@ class Record(Command):
         run = fold.state.runs[self.run]
         series.append(run.journal, fold.state.bulk, self.entry)
         run.has_effects |= self.starts_effect
+        run.owes_undo = run.owes_undo if self.owes_undo is None else self.owes_undo
         run.end = run.error = run.finished = None
         fold.changes.append(Change("run", self.run, "recorded"))
         return None

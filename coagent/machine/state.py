@@ -199,6 +199,7 @@ class RunRow(Row):
     finished: float | None = None
     of_task: bool = False
     has_effects: bool = False
+    owes_undo: bool = False  # it has effects that a compensation would undo
     error: str | None = None
     waits: dict[str, WaitRow] | None = None
     inherited: int = 0  # how many entries a fork began with

@@ -91,6 +91,11 @@ def finish(fold: Fold, task: TaskRow, status: Status) -> None:
     state, tasks = fold.state, fold.state.board.tasks
     if task.cancelling is not None:
         status, task.error, task.cancelling = "cancelled", task.error or task.cancelling, None
+        if (run := state.runs.get(task.id)) and run.owes_undo and run.end != "stuck":
+            run.end, run.error = (
+                "stuck",
+                "Its task was cancelled, and its effects were not undone. Retry the task.",
+            )
     set_status(fold, task, status)
     task.finished, task.not_before, task.parked = state.now, None, ()
     if status == "done" and isinstance(task.payload, bytes):

@@ -9,7 +9,7 @@ from typing import Any
 
 from coagent import callbacks, values
 from coagent.board.claim import describe
-from coagent.errors import CoagentError, EffectFailed, InvalidState, OutcomeUnknown, RunChanged, UndoFailed
+from coagent.errors import CoagentError, EffectFailed, OutcomeUnknown, RunChanged, UndoFailed
 from coagent.runs.passes import Function, Pass
 from coagent.runs.results import Result
 
@@ -25,11 +25,8 @@ async def effect(
     undo: Function | None,
     type: Any,
 ) -> Any:
-    if undo and (outer := current.enclosing()):
-        raise InvalidState(
-            f"Effect {name!r} has an undo, so it cannot run inside {outer[-1]!r}: "
-            "a resumed run skips what is recorded, and would never learn the undo. Move it outside."
-        )
+    if undo:
+        current.check_outside(f"Effect {name!r} has an undo, so it", "step", "transaction", "effect")
     earlier, result = current.begin(name, "effect"), Result(current.id, name, fn, type)
     try:
         fingerprint = _fingerprint(current.id, name, args)
@@ -75,8 +72,13 @@ async def _perform(current: Pass, name: str, fn: Function, args: tuple[Any, ...]
         await current.record(current.entry("failed", "effect", name, error=describe(error)))
         raise EffectFailed(current.id, name, describe(error)) from error
     data, shape = result.encode(value)
+    try:
+        value = result.read_back(value, data, shape)
+    except CoagentError:
+        await current.record(current.entry("done", "effect", name, data, shape="refused"))
+        raise
     await current.record(current.entry("done", "effect", name, data, shape=shape))
-    return result.read_back(value, data, shape)
+    return value
 
 
 async def _call(current: Pass, fn: Function, args: tuple[Any, ...]) -> Any:
@@ -93,19 +95,21 @@ async def _call(current: Pass, fn: Function, args: tuple[Any, ...]) -> Any:
 
 
 async def compensate(current: Pass, everything: bool = False) -> None:
-    journal = current.journal
     await current.until_quiet()
-    owed = current.owed(everything)
-    if current.compensations == len(journal.compensations):
-        await current.record(current.entry("compensating", "effect", ""))
-    current.compensations = len(journal.compensations) if everything else current.compensations + 1
-    failures = {}
-    for name in owed:
-        if (error := await _undo(current, name)) is None:
-            await current.record(current.entry("undone", "effect", name))
-        else:
-            failures[name] = error
-            await current.record(current.entry("undo_failed", "effect", name, error=error))
+    async with current.undoing:
+        journal, owed = current.journal, current.owed(everything)
+        left = len(current.owed(everything=True))
+        if current.compensations == len(journal.compensations):
+            await current.record(current.entry("compensating", "effect", ""), settles=not left)
+        current.compensations = len(journal.compensations) if everything else current.compensations + 1
+        failures = {}
+        for name in owed:
+            if (error := await _undo(current, name)) is None:
+                left -= 1
+                await current.record(current.entry("undone", "effect", name), settles=not left)
+            else:
+                failures[name] = error
+                await current.record(current.entry("undo_failed", "effect", name, error=error))
     if failures:
         raise UndoFailed(current.id, failures)
 

@@ -15,7 +15,8 @@ from coagent.replica.replica import Replica
 
 StepKind = Literal["step", "transaction", "effect", "question", "sleep"]
 Happening = Literal["done", "raised", "began", "failed", "reset", "compensating", "undone", "undo_failed"]
-Shape = Literal["plain", "typed", "given"]  # a result that a person gave may be either
+# A result that a person gave may be plain or typed. A refused one waits for code that names its type.
+Shape = Literal["plain", "typed", "given", "refused"]
 
 
 class Entry(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -38,7 +38,8 @@ class Pass:
         self.undos: dict[str, tuple[Function, tuple[Any, ...]]] = {}
         self.calls: dict[asyncio.Future[Any], None] = {}  # of effects, until they have really ended
         self.waiting: dict[str, None] = {}  # questions and sleeps
-        self.parking = asyncio.Lock()
+        self.in_doubt: set[str] = set()  # transactions whose commit may be on its way
+        self.parking, self.undoing = asyncio.Lock(), asyncio.Lock()
         self._used: set[str] = set()
         self._nested: dict[str, list[str]] = {}
         self._active: dict[str, StepKind] = {}
@@ -51,12 +52,23 @@ class Pass:
         """The steps that the caller runs inside."""
         return [name for owner, name in _enclosing.get() if owner is self]
 
-    def begin(self, name: str, kind: StepKind) -> Step | None:
-        """Take a name for this pass, and give what is recorded under it."""
+    def check_open(self) -> None:
         if self.suspended:
             raise Suspended
         if not self.is_open:
             raise InvalidState(f"Run {self.id!r} is used inside its `with` block only.")
+
+    def check_outside(self, what: str, *kinds: StepKind) -> None:
+        """A resumed run skips what is recorded, and with it whatever was inside."""
+        for name in self.enclosing():
+            if self._active.get(name) in kinds:
+                raise InvalidState(
+                    f"{what} cannot be inside {name!r}, where no later pass finds it. Move it outside."
+                )
+
+    def begin(self, name: str, kind: StepKind) -> Step | None:
+        """Take a name for this pass, and give what is recorded under it."""
+        self.check_open()
         if checks.name(name, "A step's name") in self._used:
             raise InvalidState(
                 f"Run {self.id!r} has used the name {name!r} already. In a loop, add the index to the name."
@@ -75,7 +87,15 @@ class Pass:
         self.free_nested(name)
 
     def free_nested(self, name: str) -> None:
-        self._used.difference_update(self._nested.pop(name, ()))
+        nested = self._nested.pop(name, ())
+        self._used.difference_update(n for n in nested if n not in self._active and n not in self.in_doubt)
+
+    async def until_nested_end(self, name: str) -> None:
+        """`gather` leaves a step's other branches running when one of them raises."""
+        while any(nested in self._active for nested in self._nested.get(name, ())):
+            self._progress.clear()
+            await self._progress.wait()
+        self.free_nested(name)
 
     # Turning back
 
@@ -126,14 +146,15 @@ class Pass:
             happening, kind, name, replica.agent, replica.wall_time(replica.log_time()), data, **more
         )
 
-    def command(self, entry: Entry) -> Record:
-        return Record(self.id, carry(encode(entry)), entry.happening == "began")
+    def command(self, entry: Entry, settles: bool = False) -> Record:
+        owes_undo = False if settles else entry.undoable or None
+        return Record(self.id, carry(encode(entry)), entry.happening == "began", owes_undo)
 
     def tokens(self) -> Fence:
         ambient = fences.current(self.replica)
         return ambient if ambient == self.fence else tuple(dict.fromkeys((*ambient, *self.fence)))
 
-    async def record(self, entry: Entry) -> None:
+    async def record(self, entry: Entry, settles: bool = False) -> None:
         """It outlasts an outage and a cancelled caller, so the journal and its owner never disagree."""
         is_final = entry.happening == "done" and entry.kind != "effect" and not self.enclosing()[1:]
 
@@ -141,7 +162,7 @@ class Pass:
             if not (sent.cancelled() or sent.exception() or sent.result()):
                 self.journal.add(entry)
 
-        sent = self.replica.start(self.command(entry), self.tokens())
+        sent = self.replica.start(self.command(entry, settles), self.tokens())
         sent.add_done_callback(remember)
         try:
             outcome = await asyncio.shield(sent)

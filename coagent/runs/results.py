@@ -62,7 +62,7 @@ class Result:
         return self._error(
             InvalidValue,
             "holds a model, dataclass or enum that would not come back as it is. "
-            "Give its exact type as the function's return annotation, or as type=.",
+            "Pass its exact type as type=. From the start, a return annotation does as well.",
         )
 
     def encode(self, result: Any) -> tuple[bytes, Shape]:
@@ -73,6 +73,8 @@ class Result:
 
     def decode(self, data: bytes, shape: Shape) -> Any:
         kind = self._type
+        if shape == "refused" and kind is None:
+            raise self._needs_a_type()
         if kind is None and shape != "plain" and self._fn:
             kind = _promised_type(self._fn)
         try:

@@ -91,6 +91,8 @@ class Run:
 
     async def compensate(self) -> None:
         """Undo the effects so far, newest first. If an undo fails the rest go on, then `UndoFailed`."""
+        self._pass.check_open()
+        self._pass.check_outside("compensate()", "step", "transaction", "effect")
         await effects.compensate(self._pass)
 
     async def ask(self, name: str, prompt: Any, *, timeout: float | None = None, type: Any = None) -> Any:

@@ -57,7 +57,7 @@ async def _try(
             await current.record(current.entry("raised", "step", name, error=describe(error)))
             if not retries:
                 raise
-        current.free_nested(name)
+        await current.until_nested_end(name)
         await asyncio.sleep(backoff)
         retries, backoff = retries - 1, min(2 * backoff, max(backoff, LONGEST_BACKOFF))
 
@@ -85,12 +85,14 @@ async def transaction(current: Pass, name: str, fn: Function, args: tuple[Any, .
                     await current.record(current.entry("raised", "transaction", name, error=describe(error)))
                 raise
         except BaseException:
-            if not tx._has_step:  # else its commit may be on its way, and must not be made twice
+            if tx._has_step:
+                current.in_doubt.add(name)
+            else:
                 current.free(name)
             raise
         else:
             current.journal.add(entry)
             return value
-        current.free_nested(name)
+        await current.until_nested_end(name)
         await asyncio.sleep(pause * current.replica.random.random())
         pause = min(2 * pause, LONGEST_PAUSE)

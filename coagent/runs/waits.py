@@ -33,6 +33,8 @@ class Waits:
     async def wait(self, name: str, prompt: Any, seconds: float | None, *, asking: bool) -> WaitRow:
         current, fingerprint = self._pass, values.fingerprint(prompt) if asking else SLEEP
         kind: StepKind = "question" if asking else "sleep"
+        if self._claim:
+            current.check_outside(f"The wait {name!r} gives up the claim, so it", "effect")
         current.begin(name, kind)
         try:
             row = self._row(name)
