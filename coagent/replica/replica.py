@@ -316,12 +316,12 @@ class Replica:
         self.writer.add(
             pending := Pending(BARRIER, future, self.loop.time() + (seconds or self.timeout), True)
         )
-        if hasty:
-            self.writer.hasty[pending] = None
+        manner = self.writer.hasty if hasty else self.writer.steady if seconds is None else {}
+        manner[pending] = None
         try:
             await future
         finally:
-            self.writer.hasty.pop(pending, None)
+            del manner[pending]
 
     async def flush(self, seconds: float | None = None) -> None:
         self.check()

@@ -71,7 +71,8 @@ class Writer:
         self._counting = threading.Lock()
         self._bytes_in = self._bytes_out = 0
         self.id = self.voided = 0
-        self.sent_at = 0.0
+        self.sent_at, self._folded_at = 0.0, -NEVER
+        self.steady: dict[Pending, None] = {}  # these wait for as long as the queue ahead keeps moving
         self.hasty: dict[Pending, None] = {}  # these give up at the first sign of trouble
         self.trouble: TransportError | None = None  # why the log has been out of reach since the last fold
 
@@ -135,7 +136,7 @@ class Writer:
                     pending.settled(outcome)
                 if pending.future and not pending.future.done():
                     pending.future.set_result(outcome)
-        self._folded, self.trouble = True, None
+        self._folded, self._folded_at, self.trouble = True, self._loop.time(), None
         self._stir()  # after the callers, so that what they send next shares a batch
         return True
 
@@ -249,6 +250,8 @@ class Writer:
         if now > self._watched + FIRST_RESEND:
             self._watch(now + FIRST_RESEND)  # our own loop was blocked; the log deserves a chance
             return
+        for pending in self.steady:
+            pending.deadline = max(pending.deadline, self._folded_at + self._timeout)
         self._give_up(out_of_reach(self._timeout, self.trouble), max(now, self._watched))
         waiting = (pending for pending in (*self._batch, *self._queue) if pending.future)
         self._watch(min((p.deadline for p in waiting if p.future and not p.future.done()), default=NEVER))
