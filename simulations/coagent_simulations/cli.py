@@ -52,9 +52,8 @@ def _summarize(result: Result, title: str, command: str, page: Path, trace: bool
     failure = None
     if result.violations:
         timeline.write(page, result, title, command)
-        failure = (
-            f"{title} broke the rule that {result.violations[0]}\n  Repeat:   {command}\n  Timeline: {page}"
-        )
+        rule, message, *_ = result.violations[0]
+        failure = f'{title} broke "{rule}": {message}\n  Repeat:   {command}\n  Timeline: {page}'
     lines = "".join(f"{event}\n" for event in result.history.events) if trace else ""
     return Summary(len(result.history.operations), result.reached(), failure, lines)
 

@@ -1,6 +1,6 @@
 """One workload on a plain last-write-wins store and on coagent, with no faults at all.
 
-Each agent reads, thinks, and writes, as agents do. The plain store has a key for each thing, and answers at once.
+Each agent reads, thinks and writes. The plain store has a key for each thing, and answers at once.
 """
 
 import asyncio

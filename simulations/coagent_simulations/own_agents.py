@@ -32,7 +32,7 @@ class SimulationFailed(AssertionError):
         self.violation: Violation = result.violations[0]
         self.events: list[Event] = result.history.events
         super().__init__(
-            f"Seed {seed} broke the rule that {self.violation}\n"
+            f'Seed {seed} broke "{self.violation.rule}": {self.violation.message}\n\n'
             f"Repeat it with simulate(..., seed={seed}). Timeline: {page}"
         )
 
@@ -67,7 +67,7 @@ def simulate(
         within=checks.duration(within, "within"),
         lease=checks.duration(lease, "lease"),
         timeout=30,
-        blow_rates=(0.005, 0.3),
+        blow_rates=(0.01, 0.4),
         narrated=True,
     )
     report = Report(seed_range(seed, seeds), Counter())

@@ -19,10 +19,16 @@ from coagent_simulations.history import History, Journal, Violation
 DIGEST_EVERY = 16  # positions
 # An agent that lets one of these escape is started again, as its supervisor would do.
 WORTH_A_RESTART = (Unavailable, Indeterminate, LeaseLost)
+_CALLERS = ("coagent_simulations.virtual.world", "coagent_simulations.own_agents")
 
 
 def describe(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error)).strip()
+    """The error first, then its traceback from where the agent was called."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in _CALLERS:
+        frames = frames.tb_next
+    where = "".join(traceback.format_exception(type(error), error, frames))
+    return f"{type(error).__name__}: {error}\n\n{where}".strip()
 
 
 def record_stray(journal: Journal, context: dict[str, Any]) -> None:

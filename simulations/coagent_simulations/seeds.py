@@ -1,5 +1,6 @@
 """The library's own simulation: a seed picks the team, what it does, and what is done to it."""
 
+from collections.abc import Sequence
 from random import Random
 
 from coagent_simulations import workload
@@ -11,9 +12,9 @@ from coagent_simulations.workload import ACTIONS, Actor, Plan
 AGENTS = ("ann", "bob", "cy", "dee")
 
 
-def run_seed(seed: int) -> Result:
+def run_seed(seed: int, actions: Sequence[str] = tuple(ACTIONS)) -> Result:
     random = Random(f"plan {seed}")
-    names = [name for name in ACTIONS if random.random() < 0.6] or list(ACTIONS)
+    names = [name for name in actions if random.random() < 0.6] or actions
     plan = Plan(
         agents=AGENTS[: random.randint(2, len(AGENTS))],
         weights={name: random.choice([1, 1, 4]) for name in names},

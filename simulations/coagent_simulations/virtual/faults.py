@@ -43,7 +43,8 @@ class Faults:
         self.latency = spread(random, 0.0005, 0.03)
         # Leaving kinds out lets the others reach states that a mix of everything would cut short.
         self._mishaps = {name: spread(random, 0.003, 0.08) for name in MISHAPS if random.random() < 0.6}
-        self._blows = [name for name in BLOWS if random.random() < 0.6] or ["crash"]
+        self._blows = [name for name in BLOWS if random.random() < 0.6]
+        self._blows += ["crash"] * random.randint(not self._blows, 2)
         self._blow_rate = spread(random, *world.scenario.blow_rates)
         self._blows_left = random.randint(2, MOST_BLOWS)
         steps = [step for marks in COMPACTION_STEPS.values() for step in marks.values()]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from coagent_simulations.virtual.store import Store
 from coagent_transports import BlobMissing, Entry, Full, Interrupted, TransportError, Unreachable
-from coagent_transports.checks import check_blob, check_size, closed_error
+from coagent_transports.checks import check_blob_name, check_size, closed_error
 
 T = TypeVar("T")
 REPLY_TIMEOUT = 2.0
@@ -110,7 +110,7 @@ class SimulatedTransport:
         await self._request("trim", "", lambda: self._store.trim(before))
 
     async def put_blob(self, name: str, data: bytes) -> None:
-        check_blob(name, data)
+        check_blob_name(name)
         if not self._route.is_down():
             self._check_room()
         await self._request("put", name, lambda: self._store.blobs.setdefault(name, data))

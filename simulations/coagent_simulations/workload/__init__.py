@@ -1,4 +1,4 @@
-"""The agents that exercise the library, and the checks on their history. Simulated or real, they are the same."""
+"""The agents that exercise the library, and the checks on their history, in simulation and chaos alike."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -14,13 +14,20 @@ from coagent_simulations.workload.actor import OUT_OF_REACH, Actor, Plan
 
 __all__ = ["ACTIONS", "Actor", "Plan", "audit", "check", "work"]
 
+
+async def compact(actor: Actor) -> None:
+    """Unlike the automatic kind, this starts whatever others are doing, so compactions overlap."""
+    if actor.chance(0.2):
+        await actor.ws.compact()
+
+
 ACTIONS: dict[str, Callable[[Actor], Awaitable[None]]] = {
     f"{action.__module__.rpartition('.')[2]}.{action.__name__}": action
     for action in (
         *(records.read, records.replace, records.update, records.transact, records.spend),
         *(cases.edit, cases.revise, cases.flush),
         *(threads.append, threads.reread, threads.publish),
-        *(leases.hold, board.plan, runs.book, runs.drive, runs.answer),
+        *(leases.hold, board.plan, runs.book, runs.drive, runs.answer, compact),
     )
 }
 # These need no log, so they have a task of their own that goes on while the others wait for it.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from coagent import Claim, InvalidState, LeaseHeld, LeaseLost, Transaction
-from coagent.errors import OutcomeUnknown, QuestionExpired, RunCompensated
+from coagent.errors import OutcomeUnknown, QuestionExpired
 from coagent.runs.run import Run
 from coagent_simulations.history import History, Violation
 from coagent_simulations.workload.actor import Actor
@@ -70,12 +70,19 @@ async def book(actor: Actor) -> None:
             await actor.ws.board.cancel(id)
 
 
-async def drive(actor: Actor, id: str | None = None, wait: float | None = 0) -> None:
-    """A run with no task, which several agents may want at once."""
-    id = id or f"{actor.current('tour')}-{actor.random.randrange(3)}"
-    with suppress(LeaseHeld, LeaseLost, RunCompensated):
+async def _tour(actor: Actor, id: str, wait: float | None) -> bool:
+    """Whether this pass got to the end."""
+    with suppress(LeaseHeld, LeaseLost):
         async with actor.ws.run(id, ttl=actor.plan.ttl, wait=wait) as run:
             await _travel(actor, run)
+        return True
+    return False
+
+
+async def drive(actor: Actor) -> None:
+    """A run with no task, which several agents may want at once."""
+    id = f"{actor.current('tour')}-{actor.random.randrange(3)}"
+    await _tour(actor, id, actor.random.choice([0, actor.plan.ttl]))
 
 
 async def answer(actor: Actor) -> None:
@@ -85,10 +92,10 @@ async def answer(actor: Actor) -> None:
 
 
 async def finish(actor: Actor) -> None:
-    while left := [
-        run.id for run in await actor.ws.runs.list(limit=None) if "tour" in run.id and run.status != "done"
-    ]:
-        await drive(actor, actor.random.choice(left), wait=None)
+    for run in await actor.ws.runs.list(limit=None):
+        if run.id.startswith("tour") and run.status != "done":
+            while not await _tour(actor, run.id, wait=None):
+                await actor.think()
 
 
 async def audit(actor: Actor) -> None:
@@ -120,6 +127,8 @@ def check(history: History) -> Iterator[Violation]:
                 AT_MOST_ONCE, f"Run {id} changed its key for {effect}.", event.time, event.process
             )
     for id, (status, count) in history.last_result("runs.view").items():
+        if status not in ("done", "cancelled"):
+            yield Violation("all work finishes", f"Run {id} ended as {status}.")
         if count > 1 or (status == "done" and not (count and times[id, "book", "effect"])):
             yield Violation(REPLAYED, f"Run {id} is {status}; its transaction committed {count} times.")
         turned_back = status == "cancelled" or decisions.get(id, {}).get("doomed", False)
