@@ -16,7 +16,7 @@ import anyio
 
 from coagent import checks, fences, limits
 from coagent.decisions import decide
-from coagent.errors import InvalidValue, NotFound
+from coagent.errors import InvalidState, InvalidValue, NotFound, Unavailable
 from coagent.machine.artifacts import AddChunk, DropDraft, Publish
 from coagent.machine.bulk import Held
 from coagent.machine.state import ArtifactRow, State
@@ -84,9 +84,11 @@ class Artifacts:
                     size, count = size + len(chunk), count + 1
                     await decide(replica, AddChunk(draft, carry(chunk)), tokens)
             version = await decide(replica, Publish(name, draft, count, size, digest.hexdigest()), tokens)
-        except BaseException:
+        except BaseException as error:
             if count:
                 replica.post(DropDraft(draft))
+            if isinstance(error, InvalidState):  # we were away so long that the log forgot the draft
+                raise Unavailable(f"{error} Nothing was written.") from None
             raise
         assert isinstance(version, int)
         return _artifact(name, _find(replica.state, name, version))

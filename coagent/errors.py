@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class CoagentError(Exception):
+    """The base of all of these but `Suspended`."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take other arguments than the message, which would break a trip between processes.
         return type(self).__new__, (type(self), *self.args), self.__dict__
@@ -30,6 +32,8 @@ class InvalidState(CoagentError):
 
 
 class NotFound(CoagentError, LookupError):
+    """There is no such object."""
+
     def __init__(self, kind: str, name: str | int) -> None:
         super().__init__(f"There is no {kind} {name!r}. Check the name and the workspace.")
         self.kind, self.name = kind, name
@@ -74,6 +78,8 @@ class Damaged(CoagentError):
 
 
 class EventsMissed(CoagentError):
+    """The log has been trimmed past a watcher's cursor."""
+
     def __init__(self, cursor: int) -> None:
         super().__init__(
             f"The log no longer holds the changes after cursor {cursor}. "
@@ -83,6 +89,8 @@ class EventsMissed(CoagentError):
 
 
 class Conflicted(CoagentError):
+    """Writers disagree on a fact."""
+
     def __init__(self, case: str, field: str, values: Sequence[Fact]) -> None:
         authors = ", ".join(repr(fact.author) for fact in values)
         super().__init__(
@@ -93,6 +101,8 @@ class Conflicted(CoagentError):
 
 
 class StaleRead(CoagentError):
+    """A text has changed since this handle read it."""
+
     def __init__(self, case: str, text: str) -> None:
         super().__init__(
             f"Another writer changed text {text!r} in {case!r} since this handle read it, "
@@ -102,6 +112,8 @@ class StaleRead(CoagentError):
 
 
 class VersionConflict(CoagentError):
+    """A record is not at the version that the write names."""
+
     def __init__(self, key: str, current: Record | None) -> None:
         now = "does not exist" if current is None else f"is at version {current.version}"
         super().__init__(
@@ -112,6 +124,8 @@ class VersionConflict(CoagentError):
 
 
 class BudgetExceeded(CoagentError):
+    """An increment would pass its maximum."""
+
     def __init__(self, key: str, total: Any, amount: Any, maximum: Any) -> None:
         super().__init__(
             f"Adding {amount} to {key!r} ({total}) would pass the maximum of {maximum}. Nothing was added."
@@ -120,6 +134,8 @@ class BudgetExceeded(CoagentError):
 
 
 class LeaseHeld(CoagentError):
+    """Someone else holds the name, task or run."""
+
     def __init__(self, name: str, holder: str, expires: datetime) -> None:
         super().__init__(
             f"{name!r} is held by {holder!r} until {expires:%Y-%m-%d %H:%M:%S %Z}, or longer if renewed. "
@@ -129,6 +145,8 @@ class LeaseHeld(CoagentError):
 
 
 class LeaseLost(CoagentError):
+    """The lease, claim or run that fences this write has ended."""
+
     def __init__(self, token: int) -> None:
         super().__init__(
             f"The lease or claim with token {token} has ended, and another agent may hold it now. "
@@ -138,6 +156,8 @@ class LeaseLost(CoagentError):
 
 
 class DependencyCycle(CoagentError):
+    """Tasks or leases would wait for each other for ever."""
+
     def __init__(self, cycle: Sequence[str]) -> None:
         path = " -> ".join(map(repr, cycle))
         super().__init__(f"Each of these would wait for the next, for ever: {path}. Drop one of the waits.")
@@ -145,6 +165,8 @@ class DependencyCycle(CoagentError):
 
 
 class TaskFailed(CoagentError):
+    """The awaited task has failed or was cancelled."""
+
     def __init__(self, id: str, status: str, error: str | None) -> None:
         what = "was cancelled" if status == "cancelled" else "failed"
         super().__init__(f"Task {id!r} {what}{f': {error}' if error else ''}. board.retry() runs it again.")
@@ -152,6 +174,8 @@ class TaskFailed(CoagentError):
 
 
 class TaskCancelled(CoagentError):
+    """The run's task was cancelled, and its effects are to be undone."""
+
     def __init__(self, id: str, why: str) -> None:
         super().__init__(
             f"Task {id!r} is being cancelled ({why}). Let this pass, and its effects are undone."
@@ -160,12 +184,16 @@ class TaskCancelled(CoagentError):
 
 
 class ThreadChanged(CoagentError):
+    """A thread does not have the expected length."""
+
     def __init__(self, name: str, length: int) -> None:
         super().__init__(f"Thread {name!r} has {length} messages now. Read the new ones, and append again.")
         self.name, self.length = name, length
 
 
 class RunChanged(CoagentError):
+    """A step, effect or question differs from what was recorded under its name."""
+
     def __init__(self, run: str, name: str, how: str) -> None:
         super().__init__(
             f"Step {name!r} of run {run!r} {how}. Take what varies from a recorded step, "
@@ -175,6 +203,8 @@ class RunChanged(CoagentError):
 
 
 class OutcomeUnknown(CoagentError):
+    """An effect began, and nobody recorded how it ended."""
+
     def __init__(self, run: str, name: str) -> None:
         super().__init__(
             f"Effect {name!r} of run {run!r} began, and its outcome was never recorded. Find out whether it "
@@ -184,6 +214,8 @@ class OutcomeUnknown(CoagentError):
 
 
 class EffectFailed(CoagentError):
+    """An effect raised, now or on an earlier pass."""
+
     def __init__(self, run: str, name: str, error: str) -> None:
         super().__init__(
             f"Effect {name!r} of run {run!r} failed: {error}. Only runs.resolve() lets it try again."
@@ -192,6 +224,8 @@ class EffectFailed(CoagentError):
 
 
 class UndoFailed(CoagentError):
+    """A compensation could not undo every effect."""
+
     def __init__(self, run: str, errors: dict[str, str]) -> None:
         listed = "; ".join(f"{name!r}: {error}" for name, error in errors.items())
         super().__init__(f"Run {run!r} could not undo {listed}. Enter the run again to try once more.")
@@ -199,6 +233,8 @@ class UndoFailed(CoagentError):
 
 
 class RunCompensated(CoagentError):
+    """The run has begun to undo its effects."""
+
     def __init__(self, run: str) -> None:
         super().__init__(
             f"Run {run!r} has begun to undo its effects, and cannot go on. Start a new run, or fork it."
@@ -207,6 +243,8 @@ class RunCompensated(CoagentError):
 
 
 class QuestionExpired(WaitTimeout):
+    """A question got no answer in time."""
+
     def __init__(self, run: str, name: str) -> None:
         super().__init__(f"Nobody answered question {name!r} of run {run!r} in time. Ask under a new name.")
         self.run, self.name = run, name
