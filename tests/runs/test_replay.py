@@ -73,8 +73,6 @@ async def test_conversations_survive_their_workers(shared_data, shared_url, work
                     await eventually(lambda size=size: ledger.path.stat().st_size > size)
                     await child.kill()
                 assert await child.exit_code() == -signal.SIGKILL
-        with Child(worker, place, ledger, None) as child:
-            await child.result()
 
     async with coagent.connect(*place) as ws:
         await ws.board.add_many(
@@ -82,6 +80,8 @@ async def test_conversations_survive_their_workers(shared_data, shared_url, work
             for id, messages in recordings.items()
         )
     await asyncio.gather(*map(one_worker_after_another, range(WORKERS)))
+    with Child(worker, place, ledger, None) as one, Child(worker, place, ledger, None) as other:
+        await asyncio.gather(one.result(), other.result())
     async with coagent.connect(*place) as ws:
         tasks = await ws.board.list("done", limit=None)
         threads = {id: await (await ws.thread(id)).messages() for id in recordings}

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from coagent import CoagentError, EffectFailed, OutcomeUnknown, RunCompensated, UndoFailed
+from coagent import CoagentError, EffectFailed, InvalidState, OutcomeUnknown, RunCompensated, UndoFailed
 from tests.runs.outside import Crash, statuses
 from tests.support import eventually
 
@@ -141,3 +141,17 @@ async def test_a_run_goes_on_after_a_compensation_whose_cause_was_a_step(ws, out
     await ws.board.work(handler, until_idle=True)
 
     assert (await ws.board.wait("t"), outside.calls) == ("stop", ["a", "check", "undo a"])
+
+
+async def test_what_could_not_be_resumed_is_refused(ws, outside):
+    await ws.board.add("Trip")
+    async with await ws.board.claim() as claim, claim.run() as run:
+        await outside.book(run, "a")
+        with pytest.raises(InvalidState):
+            await run.step("outer", run.compensate)
+        with pytest.raises(EffectFailed, match="InvalidState"):
+            await run.effect("waits", run.sleep, "nap", 0)
+    with pytest.raises(InvalidState, match="block"):
+        await run.compensate()
+
+    assert outside.calls == ["a"]
