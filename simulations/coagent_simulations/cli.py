@@ -117,8 +117,9 @@ def run(seed: int | None, seeds: int | None, jobs: int, trace: bool, timelines: 
     _print_reached(console, reached)
     rate = done / (time.monotonic() - started)
     verdict = f"{len(failed)} failed: {', '.join(map(str, failed))}" if failed else "no violation"
+    faults = sum(times for name, times in reached.items() if name.startswith("fault: "))
     console.print(
-        f"\n{done:,} of {len(numbers):,} seeds, {calls:,} calls, {rate:.1f} seeds a second: {verdict}."
+        f"\n{done:,} seeds, {calls:,} calls, {faults:,} faults, {rate:.1f} seeds a second: {verdict}."
     )
     sys.exit(bool(failed))
 

@@ -1,4 +1,4 @@
-"""A history as one HTML page: a lane for each agent, the faults, and the violation. It runs no script."""
+"""A failure as one HTML page: a lane for each agent, the faults, and the violation. It runs no script."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class _Page:
     def __init__(self, result: Result) -> None:
         self._result, self._all = result, result.history.events
         events = [event for event in self._all if event.kind != "state"]
-        self._first = result.violations[0] if result.violations else Violation("", "")
+        self._first = result.violations[0]
         moment = self._first.time
         focus = next(
             (n for n, e in enumerate(events) if moment is not None and e.time >= moment), len(events)
@@ -57,7 +57,7 @@ class _Page:
         self._start, self._end = self._events[0].time, self._events[-1].time + 1e-3
 
     def render(self, title: str, repeat: str) -> str:
-        first, *others = self._result.violations or [None]
+        first, *others = self._result.violations
         legend = "".join(f'<span><i class="{kind}"></i>{text}</span>' for kind, text in LEGEND.items())
         near = range(max(0, self._focus - ROWS_BEFORE), min(len(self._events), self._focus + ROWS_AFTER))
         left_out = f" ({self._left_out:,} further from the violation are left out)" if self._left_out else ""
@@ -104,10 +104,10 @@ class _Page:
             call = calls.get((event.process, event.call)) if event.kind == "call" else None
             if call:
                 marks[_agent(event.process)].append(self._bar(number, call, tracks[_agent(event.process)]))
-            elif kind := _mark(event):
+            elif look := _mark(event):
                 style, tip = self._place(event.time), _short(" ".join(str(event).split()))
                 marks[_agent(event.process)].append(
-                    f'<a class="mark {kind}" href="#e{number}" style="{style}" title="{tip}"></a>'
+                    f'<a class="mark {look}" href="#e{number}" style="{style}" title="{tip}"></a>'
                 )
         for agent in sorted(marks, key=lambda name: (name in ("setup", "audit"), name != "store", name)):
             line = ""
@@ -169,9 +169,7 @@ def _mark(event: Event) -> str | None:
     return "change" if event.kind == "change" or is_milestone else None
 
 
-def _violation(violation: Violation | None) -> str:
-    if violation is None:
-        return "<p>No rule was broken.</p>"
+def _violation(violation: Violation) -> str:
     when = "" if violation.time is None else escape(f"{violation.process}, at {violation.time:.3f} s")
     heading = f"<h2>Broken: {escape(violation.rule)} <small>{when}</small></h2>"
     return f'<div class="violation">{heading}<pre>{escape(violation.message)}</pre></div>'

@@ -38,10 +38,12 @@ def _sqlite(folder: Path, agents: Sequence[str], stack: ExitStack) -> Setup:
 def _link_harm(links: dict[str, list[Link]], name: str, random: Random) -> Harm:
     agent = random.choice(list(links))
 
-    def to_all(method: Callable[[Link], None]) -> Callable[[], object]:
-        return lambda: [method(link) for link in links[agent]]
+    def to_all(method: Callable[[Link], None]) -> None:
+        for link in links[agent]:
+            method(link)
 
-    return Harm(agent, name, to_all(Link.cut if name == "cut link" else Link.stall), to_all(Link.heal))
+    harm = Link.cut if name == "cut link" else Link.stall
+    return Harm(agent, name, partial(to_all, harm), partial(to_all, Link.heal))
 
 
 def _through_links(routes: dict[str, list[LocalServer]], direct: str, stack: ExitStack) -> Setup:

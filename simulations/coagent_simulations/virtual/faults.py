@@ -44,7 +44,7 @@ class Faults:
         # Leaving kinds out lets the others reach states that a mix of everything would cut short.
         self._mishaps = {name: spread(random, 0.003, 0.08) for name in MISHAPS if random.random() < 0.6}
         self._blows = [name for name in BLOWS if random.random() < 0.6]
-        self._blows += ["crash"] * random.randint(not self._blows, 2)
+        self._blows += ["crash"] * random.randint(not self._blows, 2) + ["pause"] * random.randint(0, 1)
         self._blow_rate = spread(random, *world.scenario.blow_rates)
         self._blows_left = random.randint(2, MOST_BLOWS)
         steps = [step for marks in COMPACTION_STEPS.values() for step in marks.values()]
@@ -57,10 +57,17 @@ class Faults:
         for ending in list(self._endings):
             self._end(ending)
 
-    def _after(self, seconds: float, ending: Callable[[], None]) -> None:
-        """Or when everything heals, if that is sooner."""
+    def _after(self, seconds: float, ending: Callable[[], None], trimmed: int = 0) -> None:
+        """Not before that many entries are trimmed, but in any case when everything heals."""
+
+        def look() -> None:
+            if self._world.store.trimmed >= trimmed:
+                self._end(ending)
+            elif self.raging:
+                self._world.loop.call_later(self._world.scenario.lease / 4, look)
+
         self._endings[ending] = None
-        self._world.loop.call_later(seconds, self._end, ending)
+        self._world.loop.call_later(seconds, look)
 
     def _end(self, ending: Callable[[], None]) -> None:
         if ending in self._endings:
@@ -136,7 +143,8 @@ class Faults:
             journal.record("note", "over", fault=fault)
             undo()
 
-        self._after(seconds, end)
+        sleeps_through_a_trim = who != "store" and self.random.random() < 0.4
+        self._after(seconds, end, self._world.store.newest + 2 if sleeps_through_a_trim else 0)
 
     def _pause(self, victim: Process) -> None:
         def resume() -> None:

@@ -1,7 +1,6 @@
 """One life of one agent."""
 
 import asyncio
-from collections.abc import Coroutine
 from typing import Any
 
 from coagent import Unavailable
@@ -47,7 +46,7 @@ class Process(VirtualLoop):
     def whereabouts(self) -> str:
         """The chain of calls in which the agent waits."""
         names = []
-        waiting: Coroutine[Any, Any, Any] | Any = self.main and self.main.get_coro()
+        waiting: Any = self.main and self.main.get_coro()
         while frame := getattr(waiting, "cr_frame", None):
             names.append(f"{frame.f_code.co_qualname}:{frame.f_lineno}")
             waiting = waiting.cr_await

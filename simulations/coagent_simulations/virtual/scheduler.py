@@ -120,5 +120,6 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def _no_real_io(self, *args: Any, **options: Any) -> NoReturn:
         raise RuntimeError("A simulation has no real network or subprocesses. Give the agent a stand-in.")
 
-    getaddrinfo = create_connection = create_server = sock_connect = add_reader = add_writer = _no_real_io
+    getaddrinfo = create_connection = create_server = sock_connect = _no_real_io
+    add_reader = add_writer = _no_real_io  # type: ignore[assignment]
     create_unix_connection = subprocess_exec = subprocess_shell = _no_real_io

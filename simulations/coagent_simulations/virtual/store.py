@@ -17,11 +17,11 @@ class Store:
         self.blobs: dict[str, bytes] = {}
         self.sleepers: list[asyncio.Future[None]] = []
         self._entries: list[Entry] = []
-        self._trimmed = 0
+        self.trimmed = 0
 
     @property
     def newest(self) -> int:
-        return self._trimmed + len(self._entries)
+        return self.trimmed + len(self._entries)
 
     def append(self, data: bytes) -> None:
         self._entries.append(Entry(self.newest + 1, int((self._clock() + self.skew) * 1e9), data))
@@ -34,12 +34,12 @@ class Store:
                 sleeper.set_result(None)
 
     def read(self, position: int, timestamp: int, limit: int) -> list[Entry]:
-        start = max(0, position - self._trimmed - 1)
+        start = max(0, position - self.trimmed - 1)
         entries = self._entries[start : start + limit + 1]
         check_continues(position, timestamp, entries[0][:2] if entries else None)
         return entries[1:] if entries and entries[0].position == position else entries
 
     def trim(self, before: int) -> None:
-        count = max(0, min(before - self._trimmed, len(self._entries)) - 1)
+        count = max(0, min(before - self.trimmed, len(self._entries)) - 1)
         del self._entries[:count]
-        self._trimmed += count
+        self.trimmed += count

@@ -80,7 +80,7 @@ class World:
         self.store.max_entry = random.choice([2048, self.store.max_entry, self.store.max_entry])
         self._tuning = Tuning(
             threads=False,
-            compact_after=int(spread(random, 2_000, 100_000)),
+            compact_after=int(spread(random, 1_000, 60_000)),
             merge_after=random.choice([2, 5, 200]),
             forget_after=random.choice([scenario.lease, Tuning.forget_after]),
         )

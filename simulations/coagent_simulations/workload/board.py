@@ -51,9 +51,9 @@ async def handle(actor: Actor, claim: Claim) -> int:
     actor.journal.record("note", "granted", guard=id, token=claim.token, inputs=claim.inputs)
     actor.unpad(payload["text"])
     if payload["kind"] == "parent":
-        child = _task(actor, f"{id}+", []) | {"serial": None, "parent": id}
-        await ws.board.add_many([child])
-        await claim.wait_for([child["id"]])
+        child = f"{id}+"
+        await ws.board.add_many([_task(actor, child, []) | {"serial": None, "parent": id}])
+        await claim.wait_for([child])
     for parent, token in claim.inputs.items():
         notes = await ws.case((await ws.board.get(parent, fresh=False)).payload["notes"], fresh=False)
         if token not in notes.members(parent):
