@@ -45,6 +45,15 @@ async def tools(trial: Trial) -> AsyncIterator[Write]:
 
 
 @asynccontextmanager
+async def chat_history(trial: Trial) -> AsyncIterator[Write]:
+    from coagent.integrations.conversations import Conversation
+
+    async with trial.connect() as ws:
+        chat = Conversation(ws, "chat")
+        yield lambda id, value: chat.append({"role": "user", "content": value})
+
+
+@asynccontextmanager
 async def mcp(trial: Trial) -> AsyncIterator[Write]:
     from mcp import Client, StdioServerParameters
 
@@ -67,6 +76,8 @@ async def cli(trial: Trial) -> AsyncIterator[Write]:
 
 
 async def read_back(ws: coagent.Workspace, id: str) -> object:
+    if id.startswith("chat history"):
+        return (await (await ws.thread("chat")).messages(1))[0]["content"]
     try:
         return (await ws.board.get(id)).payload
     except coagent.NotFound:
@@ -79,6 +90,7 @@ INTERFACES: dict[str, Interface] = {
     "async": async_api,
     "sync": sync_api,
     "tools": tools,
+    "chat history": chat_history,
     "MCP": mcp,
 }
 
