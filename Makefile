@@ -7,7 +7,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 JOBS ?= 4
 WITH_NATS = server=$${COAGENT_NATS_SERVER:-$$(scripts/find_nats_server.sh)} && COAGENT_NATS_SERVER=$$server
 
-.PHONY: bench demo demo-nats test test-install test-semantic lint format
+.PHONY: bench demo demo-nats test test-install test-integrations test-frameworks test-frameworks-2 test-semantic lint format
 
 demo: $(VENV)/.library
 	@$(BIN)/python -m examples.support_desk
@@ -20,6 +20,26 @@ test: $(VENV)/.dev
 
 test-install: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -m install tests/test_install.py
+
+# CrewAI and Semantic Kernel cannot share an environment with the other frameworks.
+test-integrations: test-frameworks test-frameworks-2
+
+adapters = $(wildcard $(foreach name,$1,coagent/integrations/$(name)*.py coagent/integrations/$(name)/*.py))
+
+test-frameworks: .venv-frameworks/.frameworks
+	$(<D)/bin/mypy --cache-dir $(<D)/mypy $(call adapters,langgraph pydantic_ai openai_agents autogen)
+	$(WITH_NATS) $(<D)/bin/python -m pytest -q -n 2 tests/integrations --environment 1 $(ARGS)
+
+test-frameworks-2: .venv-frameworks-2/.frameworks
+	$(<D)/bin/mypy --cache-dir $(<D)/mypy $(call adapters,crewai semantic_kernel)
+	$(WITH_NATS) $(<D)/bin/python -m pytest -q -n 2 tests/integrations --environment 2 $(ARGS)
+
+.venv-frameworks/.frameworks: tests/integrations/requirements.txt
+.venv-frameworks-2/.frameworks: tests/integrations/requirements-2.txt
+.venv-frameworks/.frameworks .venv-frameworks-2/.frameworks: pyproject.toml tests/integrations/requirements-tools.txt
+	$(MAKE) VENV=$(@D) $(@D)/bin/pip
+	$(@D)/bin/python -m pip install -q --disable-pip-version-check -e . $(addprefix -r ,$(filter %.txt,$^))
+	@touch $@
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m benchmarks $(ARGS)
