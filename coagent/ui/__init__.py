@@ -1,0 +1,5 @@
+"""The live dashboard. It needs the `ui` extra."""
+
+from coagent.ui.server import serve
+
+__all__ = ["serve"]

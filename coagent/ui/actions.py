@@ -1,0 +1,103 @@
+"""What a person can do. Each action returns what to tell them, once it is in the log."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from coagent import InvalidState, InvalidValue, Workspace, values
+from coagent.plain import clip, dumps
+
+
+class Typed(Struct, forbid_unknown_fields=True):
+    """A value as it was typed. It is parsed here, since JavaScript would round large numbers."""
+
+    text: str
+    format: Literal["text", "json"]
+
+    def value(self) -> Any:
+        try:
+            return self.text if self.format == "text" else msgspec.json.decode(self.text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidValue(f"{error}. Correct it, or send it as text.") from None
+
+
+class _Action(Struct, tag_field="action", tag=str.lower, forbid_unknown_fields=True):
+    pass
+
+
+class Retry(_Action):
+    task: str
+
+    async def do(self, ws: Workspace) -> str:
+        await ws.board.retry(self.task)
+        return f"Task {self.task!r} has a fresh set of attempts."
+
+
+class Cancel(_Action):
+    task: str
+
+    async def do(self, ws: Workspace) -> str:
+        await ws.board.cancel(self.task)
+        task = await ws.board.get(self.task, fresh=False)
+        if task.status in ("done", "failed"):
+            return f"Task {self.task!r} had ended already, and stays {task.status}."
+        how = "cancelled" if task.status == "cancelled" else "cancelled once a worker has undone its effects"
+        return f"Task {self.task!r} is {how}."
+
+
+class Answer(_Action):
+    run: str
+    name: str
+    answer: Typed
+
+    async def do(self, ws: Workspace) -> str:
+        answer = self.answer.value()
+        question = await ws.runs.answer(self.run, self.name, answer)
+        winner = clip(dumps(question.answer), 200)
+        if values.fingerprint(question.answer) != values.fingerprint(answer):
+            raise InvalidState(f"{question.answered_by} answered {winner} first, so yours was not recorded.")
+        return f"Answered {winner}."
+
+
+class Resolve(_Action):
+    run: str
+    name: str
+    result: Typed | None  # None if the effect did not happen
+
+    async def do(self, ws: Workspace) -> str:
+        if self.result is None:
+            await ws.runs.resolve(self.run, self.name, retry=True)
+            return f"Effect {self.name!r} will be tried again."
+        await ws.runs.resolve(self.run, self.name, result=self.result.value())
+        return f"Effect {self.name!r} is recorded as done."
+
+
+class Settle(_Action):
+    kind: Literal["case", "card"]
+    name: str
+    field: str
+    replaces: list[str]  # the ids of the values that the page showed
+    choice: str | Typed  # the id of the one to keep, or a new value
+
+    async def do(self, ws: Workspace) -> str:
+        case = await (ws.case(self.name) if self.kind == "case" else ws.board.card(self.name))
+        current = {fact.id: fact for fact in case.values(self.field)}
+        if not current.keys() & self.replaces:
+            raise InvalidState(f"Someone replaced those values of {self.field!r} first. Nothing was written.")
+        if isinstance(self.choice, Typed):
+            case.set(self.field, self.choice.value(), replaces=self.replaces)
+        elif kept := current.get(self.choice):
+            # Written anew: two people who each only dropped the other's choice would leave no value.
+            ttl = kept.expires and max((kept.expires - datetime.now(UTC)).total_seconds(), 0.001)
+            case.set(self.field, kept.value, source=kept.source, ttl=ttl, replaces=self.replaces)
+        else:
+            raise InvalidState(f"Someone replaced that value of {self.field!r} first. Nothing was written.")
+        await ws.refresh()
+        if self.field in case.conflicts():
+            return f"Saved, but {self.field!r} has another value that you had not seen."
+        return f"Settled {self.field!r}."
+
+
+Action = Retry | Cancel | Answer | Resolve | Settle
