@@ -3,12 +3,27 @@
 export const [WIDTH, HEIGHT] = [196, 54];
 const [GAP_X, GAP_Y, MARGIN, SWEEPS] = [48, 14, 20, 5];
 
-/** Mixed with parents, dependencies can form a loop. An edge that closes one counts for nothing. */
+/** A subtask is drawn after its parent, unless the parent comes after it. */
+function edgesOf(byId) {
+  const before = new Map([...byId.values()].map((box) => [box, box.node.after.map((id) => byId.get(id))]));
+  const edges = [...before].flatMap(([to, earlier]) => earlier.map((from) => ({ from, to, kind: "after" })));
+  for (const child of byId.values()) {
+    const parent = byId.get(child.node.parent);
+    if (!parent) continue;
+    const upstream = new Set([parent]);
+    for (const box of upstream) before.get(box).forEach((earlier) => upstream.add(earlier));
+    const [from, to] = upstream.has(child) ? [child, parent] : [parent, child];
+    before.get(to).push(from);
+    edges.push({ from, to, kind: "parent" });
+  }
+  return edges;
+}
+
 function assignColumns(boxes, edges) {
   const into = Map.groupBy(edges, (edge) => edge.to);
   const visit = (box) => {
     if (box.column === undefined) {
-      box.column = -1;
+      box.column = -1; // an edge that closes a loop counts for nothing
       box.column = 1 + Math.max(-1, ...(into.get(box) ?? []).map((edge) => visit(edge.from)));
     }
     return box.column;
@@ -56,10 +71,7 @@ function path(stops) {
 /** Gives each node's left edge and vertical middle, and each edge's path. */
 export function layout(nodes) {
   const byId = new Map(nodes.map((node) => [node.task.id, { node, height: HEIGHT, left: [], right: [] }]));
-  const edges = [...byId.values()].flatMap((to) => [
-    ...to.node.after.map((id) => ({ from: byId.get(id), to, kind: "after" })),
-    ...(to.node.parent === null ? [] : [{ from: byId.get(to.node.parent), to, kind: "parent" }]),
-  ]);
+  const edges = edgesOf(byId);
   const linked = new Set(edges.flatMap(({ from, to }) => [from, to]));
   const slots = [...linked];
   assignColumns(slots, edges);
