@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import anyio
@@ -20,7 +20,8 @@ from coagent.errors import InvalidState, InvalidValue, NotFound, Unavailable
 from coagent.machine.artifacts import AddChunk, DropDraft, Publish
 from coagent.machine.bulk import Held
 from coagent.machine.state import ArtifactRow, State
-from coagent.replica.blobs import carry
+from coagent.replica.carrying import carry
+from coagent.replica.clock import as_datetime
 from coagent.replica.replica import Replica
 
 CHUNK_BYTES = 4 * limits.MIB
@@ -38,9 +39,7 @@ class Artifact:
 
 
 def _artifact(name: str, row: ArtifactRow) -> Artifact:
-    return Artifact(
-        name, row.version, row.size, row.sha256, row.author, datetime.fromtimestamp(row.time, UTC)
-    )
+    return Artifact(name, row.version, row.size, row.sha256, row.author, as_datetime(row.time))
 
 
 def _name(name: str) -> str:
@@ -93,41 +92,45 @@ class Artifacts:
         assert isinstance(version, int)
         return _artifact(name, _find(replica.state, name, version))
 
-    async def stream(self, name: str, *, version: int | None = None) -> AsyncGenerator[bytes, None]:
+    async def stream(
+        self, name: str, *, version: int | None = None, fresh: bool = True
+    ) -> AsyncGenerator[bytes, None]:
         """The newest version, or the one given, in chunks whose checksums have been verified."""
         replica, name = self._replica, _name(name)
-        await replica.catch_up()
+        await replica.reads.catch_up(fresh)
         row = _find(replica.state, name, version)
         for index in range(len(row.chunks)):
 
             def select(state: State, index: int = index) -> tuple[None, builtins.list[Held]]:
                 return None, [_find(state, name, row.version).chunks[index]]
 
-            yield (await replica.read(select))[1][0]
+            yield (await replica.reads.read(select))[1][0]
 
-    async def get(self, name: str, *, version: int | None = None) -> bytes:
-        return b"".join([chunk async for chunk in self.stream(name, version=version)])
+    async def get(self, name: str, *, version: int | None = None, fresh: bool = True) -> bytes:
+        return b"".join([chunk async for chunk in self.stream(name, version=version, fresh=fresh)])
 
-    async def save(self, name: str, path: str | os.PathLike[str], *, version: int | None = None) -> None:
+    async def save(
+        self, name: str, path: str | os.PathLike[str], *, version: int | None = None, fresh: bool = True
+    ) -> None:
         """Write it to a file, which appears whole or not at all."""
         target = Path(path)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".coagent-") as folder:
             draft = Path(folder, "artifact")
             draft.touch(0o600)
             async with await anyio.open_file(draft, "wb") as file:
-                async for chunk in self.stream(name, version=version):
+                async for chunk in self.stream(name, version=version, fresh=fresh):
                     await file.write(chunk)
             draft.replace(target)
 
-    async def versions(self, name: str) -> builtins.list[Artifact]:
+    async def versions(self, name: str, *, fresh: bool = True) -> builtins.list[Artifact]:
         """Oldest first."""
         name = _name(name)
-        await self._replica.catch_up()
+        await self._replica.reads.catch_up(fresh)
         return [_artifact(name, row) for row in self._replica.state.artifacts.get(name, ())]
 
-    async def list(self, prefix: str = "") -> builtins.list[Artifact]:
+    async def list(self, prefix: str = "", *, fresh: bool = True) -> builtins.list[Artifact]:
         """The newest version of each, in order of name."""
         prefix = checks.text(prefix, "prefix", limits.NAME_CHARACTERS)
-        await self._replica.catch_up()
+        await self._replica.reads.catch_up(fresh)
         artifacts = self._replica.state.artifacts
         return [_artifact(name, artifacts[name][-1]) for name in sorted(artifacts) if name.startswith(prefix)]

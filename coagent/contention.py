@@ -5,7 +5,7 @@ from itertools import islice
 
 from coagent.errors import Unavailable
 from coagent.machine.expiry import Challenge, open_to_challenge, renewed_as
-from coagent.machine.leases import Acquire, blockers, topic
+from coagent.machine.leases import Acquire, blockers
 from coagent.machine.state import LeaseRow, Refusal
 from coagent.refusals import error_for, held_error
 from coagent.replica.faults import out_of_reach
@@ -19,14 +19,16 @@ BLOCKERS_WATCHED = 16  # those further ahead are watched by the waiters behind t
 
 def challenge(replica: Replica, leases: Iterable[LeaseRow]) -> float | None:
     """Challenge those that are open to it. Gives the seconds until it is worth doing again."""
-    state, now = replica.state, replica.log_time()
+    state, now = replica.state, replica.clock.log_time()
     opens = {row.ticket: open_to_challenge(row) for row in (renewed_as(state, lease) for lease in leases)}
     due = [ticket for ticket, time in opens.items() if time <= now]
     if not due:
         return min(opens.values()) - now if opens else None
-    if tickets := tuple(t for t in due if t not in replica.challenging and t not in replica.renewals.held):
-        replica.challenging.update(tickets)
-        replica.post(Challenge(tickets), lambda _: replica.challenging.difference_update(tickets))
+    if tickets := tuple(
+        t for t in due if t not in replica.holder.challenging and t not in replica.renewals.held
+    ):
+        replica.holder.challenging.update(tickets)
+        replica.post(Challenge(tickets), lambda _: replica.holder.challenging.difference_update(tickets))
     return LOOK_AGAIN
 
 
@@ -34,14 +36,14 @@ async def sit_out(replica: Replica, tickets: list[int]) -> bool:
     """Wait out the grace of those that are overdue. True once one has ended; False if all are alive."""
     deadline = replica.loop.time() + replica.timeout
     while True:
-        state, now = replica.state, replica.log_time()
+        state, now = replica.state, replica.clock.log_time()
         leases = [lease for ticket in tickets if (lease := state.leases.find(ticket))]
         if len(leases) < len(tickets):
             return True
         overdue = [lease for lease in leases if renewed_as(state, lease).expires <= now]
         if not overdue:
             return False
-        if replica.loop.time() > deadline and replica.challenging:
+        if replica.loop.time() > deadline and replica.holder.challenging:
             raise Unavailable(f"{out_of_reach(replica.timeout, replica.writer.trouble)} Nothing was written.")
         await replica.changed(None, challenge(replica, overdue))
 
@@ -53,13 +55,13 @@ async def acquire(
     deadline = None if wait is None else replica.loop.time() + wait
     request.queue = wait != 0
     while True:
-        answer = await replica.hold(request, fence, request.ttl, renew=not request.owner)
+        answer = await replica.holder.hold(request, fence, request.ttl, renew=not request.owner)
         if isinstance(answer, Holding):
             try:
                 if token := await _wait_for_grant(replica, answer, deadline):
                     return answer, token
             except BaseException:
-                replica.let_go(answer)
+                replica.holder.let_go(answer)
                 raise
             continue  # our place lapsed while we were paused
         assert isinstance(answer, Refusal)
@@ -98,5 +100,5 @@ async def _wait_for_grant(replica: Replica, holding: Holding, deadline: float | 
                 if not await sit_out(replica, [holder.ticket]):
                     raise held_error(replica, name, holder)
                 continue
-        await replica.changed((topic(lease), lease.names[0]), seconds)
+        await replica.changed(lease.ticket, seconds)
     return None

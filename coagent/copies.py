@@ -19,10 +19,10 @@ from coagent_transports import open_transport
 
 
 async def copy(source: Replica, target: Replica) -> None:
-    await target.catch_up()
+    await target.reads.catch_up()
     if refusal := check_empty(target.state):
         raise await error_for(target, refusal)
-    await source.catch_up()
+    await source.reads.catch_up()
     state = await _copy_blobs(source, target)
     outcome = await target.enqueue(wire.encode(wire.Call(Restore(state))), patient=False)
     if isinstance(outcome, Refusal):
@@ -45,7 +45,7 @@ async def _copy_blobs(source: Replica, target: Replica) -> bytes:
                 missed.append(blob)
         if not missed:
             return state
-        await source.catch_up()
+        await source.reads.catch_up()
         if lost := set(missed) & set(source.state.bulk.referenced()):
             raise Damaged("is missing", blob=lost.pop().name)
 

@@ -31,11 +31,11 @@ async def decide(
                 raise await error_for(replica, outcome)
             # Updates are taking turns on this record, and would starve a write that only retried.
             if turn:
-                replica.let_go(turn)
+                replica.holder.let_go(turn)
             turn, token = await contention.take_turn(replica, contested, replica.timeout, fence)
     finally:
         if turn:
-            replica.let_go(turn)
+            replica.holder.let_go(turn)
 
 
 @contextmanager

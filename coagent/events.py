@@ -3,10 +3,11 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from coagent.errors import InvalidValue
 from coagent.machine.command import Kind
+from coagent.replica.clock import as_datetime
 from coagent.replica.replica import Replica
 
 
@@ -22,14 +23,14 @@ class Event:
 
 async def watch(replica: Replica, after: int) -> AsyncGenerator[Event, None]:
     if after > replica.state.cursor:
-        await replica.catch_up()
+        await replica.reads.catch_up()
         if after > replica.state.cursor:
             raise InvalidValue(
                 f"Cursor {after} is not from this workspace, whose last is {replica.state.cursor}."
             )
     async with aclosing(replica.feed.follow(after)) as entries:
         async for entry in entries:
-            time = datetime.fromtimestamp(entry.time, UTC)
+            time = as_datetime(entry.time)
             for index, change in enumerate(entry.changes):
                 if (cursor := entry.start + index + 1) > after:
                     author = change.author or (None if index < entry.timed else entry.agent)

@@ -37,7 +37,7 @@ def list_leases(replica: Replica) -> list[LeaseInfo]:
         token = lease.token if lease.granted else None
         task = keeper.names[0] if keeper.kind == "claim" else None
         found.append(
-            LeaseInfo(lease.names, lease.kind, lease.agent, token, replica.moment(keeper.expires), task)
+            LeaseInfo(lease.names, lease.kind, lease.agent, token, replica.clock.moment(keeper.expires), task)
         )
     return found
 
@@ -122,7 +122,7 @@ class Lease:
                 await decide(replica, Extend(token), ())  # the grant was slow, and little of its ttl is sure
                 holding.confirm(now)
         except BaseException:
-            replica.let_go(holding)
+            replica.holder.let_go(holding)
             raise
         self._holding, self._token = holding, token
         self._block = fences.Block(replica, holding, token)
@@ -136,7 +136,7 @@ class Lease:
         if replica.loop.time() < deadline:
             self._timer = replica.loop.call_at(deadline, self._watch, holding)
         else:
-            replica.let_go(holding)
+            replica.holder.let_go(holding)
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -155,7 +155,7 @@ class Lease:
             with suppress(CoagentError):
                 await release(replica, holding)
         else:
-            replica.let_go(holding)
+            replica.holder.let_go(holding)
 
     async def _release(self, holding: Holding) -> bool:
         replica = self._replica

@@ -6,7 +6,7 @@ import builtins
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from coagent import checks, fences, limits, values
@@ -16,7 +16,8 @@ from coagent.fences import FenceArgument
 from coagent.machine.bulk import Held
 from coagent.machine.records import ABSENT, DeleteRecord, Increment, Number, Put, is_number
 from coagent.machine.state import RecordRow, State
-from coagent.replica.blobs import carry_value
+from coagent.replica.carrying import carry_value
+from coagent.replica.clock import as_datetime
 from coagent.replica.replica import Replica
 from coagent.updates import MISSING, Updates
 
@@ -32,13 +33,13 @@ class Record:
 
 
 def _record(replica: Replica, key: str, row: RecordRow, data: bytes, type: Any) -> Record:
-    expires = None if row.expires is None else replica.moment(row.expires)
-    time = datetime.fromtimestamp(row.time, UTC)
+    expires = None if row.expires is None else replica.clock.moment(row.expires)
+    time = as_datetime(row.time)
     return Record(key, values.decode(data, type), row.version, row.author, time, expires)
 
 
 def _unexpired(replica: Replica, row: RecordRow, fresh: bool) -> bool:
-    return fresh or row.expires is None or row.expires > replica.log_time()
+    return fresh or row.expires is None or row.expires > replica.clock.log_time()
 
 
 async def read_record(replica: Replica, key: str, type: Any = None, fresh: bool = True) -> Record | None:
@@ -48,7 +49,7 @@ async def read_record(replica: Replica, key: str, type: Any = None, fresh: bool 
         row = state.records.get(key)
         return (row, [row.value]) if row and _unexpired(replica, row, fresh) else (None, [])
 
-    row, data = await replica.read(select)
+    row, data = await replica.reads.read(select)
     return _record(replica, key, row, data[0], type) if row else None
 
 
@@ -81,8 +82,7 @@ class Records:
 
     async def get(self, key: str, *, type: Any = None, fresh: bool = True) -> Record | None:
         key = checks.name(key, "A record's key")
-        if fresh:
-            await self._replica.catch_up()
+        await self._replica.reads.catch_up(fresh)
         return await read_record(self._replica, key, type, fresh)
 
     async def list(
@@ -107,9 +107,8 @@ class Records:
             rows = [(key, row) for key in page if _unexpired(replica, row := state.records[key], fresh)]
             return rows, [row.value for _, row in rows]
 
-        if fresh:
-            await replica.catch_up()
-        rows, found = await replica.read(select)
+        await replica.reads.catch_up(fresh)
+        rows, found = await replica.reads.read(select)
         return [_record(replica, key, row, data, type) for (key, row), data in zip(rows, found, strict=True)]
 
     async def put(
@@ -127,11 +126,9 @@ class Records:
         written = await decide(replica, command, fences.current(replica, fence))
         assert isinstance(written, int)
         row, now = replica.state.records.get(key), replica.state.now
-        time = (
-            datetime.fromtimestamp(row.time, UTC) if row and row.version == written else replica.moment(now)
-        )
+        time = as_datetime(row.time) if row and row.version == written else replica.clock.moment(now)
         return Record(
-            key, value, written, replica.agent, time, None if ttl is None else replica.moment(now + ttl)
+            key, value, written, replica.agent, time, None if ttl is None else replica.clock.moment(now + ttl)
         )
 
     async def delete(self, key: str, *, version: int, fence: FenceArgument = None) -> None:

@@ -20,7 +20,7 @@ from coagent.replica.replica import Replica
 
 
 def held_error(replica: Replica, name: str, lease: LeaseRow) -> LeaseHeld:
-    return LeaseHeld(name, lease.agent, replica.moment(renewed_as(replica.state, lease).expires))
+    return LeaseHeld(name, lease.agent, replica.clock.moment(renewed_as(replica.state, lease).expires))
 
 
 async def error_for(replica: Replica, refusal: Refusal) -> CoagentError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
@@ -16,8 +16,10 @@ from coagent.machine import series
 from coagent.machine.bulk import Held, Value
 from coagent.machine.state import State, ThreadRow
 from coagent.machine.threads import Append, Summarize, Truncate
-from coagent.replica.blobs import Tally, carry
+from coagent.replica.carrying import Tally, carry
+from coagent.replica.clock import as_datetime
 from coagent.replica.replica import Replica
+from coagent.tool_turns import cut_between_turns
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +57,12 @@ _EMPTY = ThreadRow(bytearray(), 0)
 
 
 def _store(replica: Replica, value: Any) -> Value:
-    return carry(encode(_Stored(replica.agent, replica.wall_time(replica.log_time()), values.encode(value))))
+    return carry(encode(_Stored(replica.agent, replica.clock.wall_time(), values.encode(value))))
 
 
 def _message(index: int, data: bytes, type: Any) -> Message:
     stored = _decode(data)
-    return Message(
-        index, values.decode(stored.value, type), stored.author, datetime.fromtimestamp(stored.time, UTC)
-    )
+    return Message(index, values.decode(stored.value, type), stored.author, as_datetime(stored.time))
 
 
 def append_command(
@@ -107,9 +107,8 @@ class Thread:
             held += [row.summary] if summary and row.summary is not None else []
             return (length, row.generation, row.covered, indexes), held
 
-        if fresh:
-            await self._replica.catch_up()
-        (length, generation, covered, indexes), found = await self._replica.read(select)
+        await self._replica.reads.catch_up(fresh)
+        (length, generation, covered, indexes), found = await self._replica.reads.read(select)
         last = _message(0, found.pop(), None) if len(found) > len(indexes) else None
         info = ThreadInfo(
             self.name,
@@ -146,7 +145,7 @@ class Thread:
         """
         replica, keep = self._replica, checks.integer(keep, "keep", minimum=0)
         info, messages = await self._read(lambda row, length: range(row.covered, length), None, True)
-        cut = _cut_between_turns(messages, max(len(messages) - keep, 0))
+        cut = cut_between_turns([item.value for item in messages], max(len(messages) - keep, 0))
         if not cut:
             return info.summary
         old = [item.value for item in (info.summary, *messages[:cut]) if item]
@@ -173,27 +172,3 @@ class Thread:
 
     async def clear(self, *, fence: FenceArgument = None) -> None:
         await decide(self._replica, Truncate(self.name, 0), fences.current(self._replica, fence))
-
-
-def _count(message: Any, item: str, block: str) -> int:
-    """Tool calls or results, as the Responses API's items or Anthropic's content blocks have them."""
-    content = message.get("content")
-    blocks = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    return int(message.get("type") == item) + sum(part.get("type") == block for part in blocks)
-
-
-def _cut_between_turns(messages: list[Message], latest: int) -> int:
-    """The last index up to `latest` before which every tool call has its result."""
-    cut = unanswered = 0
-    for index, message in enumerate((item.value for item in messages[:latest]), 1):
-        if isinstance(message, dict):
-            listed = message.get("tool_calls")
-            calls = (len(listed) if isinstance(listed, list) else 0) + _count(
-                message, "function_call", "tool_use"
-            )
-            results = (message.get("role") == "tool") + _count(message, "function_call_output", "tool_result")
-            # A turn that is neither shows that the conversation has gone on without the missing results.
-            unanswered = max(unanswered + calls - results, 0) if calls or results else 0
-        if not unanswered:
-            cut = index
-    return cut

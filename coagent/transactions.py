@@ -18,7 +18,7 @@ from coagent.machine.transactions import Commit, Write
 from coagent.records import Record, check_lifetime, increment_command, read_record
 from coagent.records import check_version as version_argument
 from coagent.refusals import error_for
-from coagent.replica.blobs import Tally, carry, carry_value
+from coagent.replica.carrying import Tally, carry, carry_value
 from coagent.replica.replica import Replica
 from coagent.threads import Thread, append_command
 
@@ -50,9 +50,9 @@ class Transaction:
             if isinstance(write, DeleteRecord):
                 return None
             value = values.decode(self._values[key], type)
-            return Record(key, value, write.version, replica.agent, replica.moment(replica.log_time()))
+            return Record(key, value, write.version, replica.agent, replica.clock.moment())
         if not self._reads:
-            await replica.catch_up()
+            await replica.reads.catch_up()
         record = await read_record(replica, key, type)
         self._reads.setdefault(key, record.version if record else ABSENT)
         if self._checked_at != replica.state.position:

@@ -6,20 +6,20 @@ in the lease queue, so that nobody starves, and keeps the turn briefly while its
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
 from inspect import isawaitable
 from typing import Any
 
-from coagent import contention, fences, values
-from coagent.errors import CoagentError, InvalidState, NotFound, Unavailable
+from coagent import contention, values
+from coagent.errors import CoagentError, Indeterminate, InvalidState, NotFound, Unavailable
 from coagent.machine.bulk import Held
 from coagent.machine.leases import covering, is_fenced_by, lease_key
 from coagent.machine.records import ABSENT, Put
 from coagent.machine.state import Refusal, State
 from coagent.machine.transactions import Commit
 from coagent.refusals import error_for
-from coagent.replica.blobs import carry
+from coagent.replica.carrying import carry
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Fence, Replica
 
@@ -35,13 +35,14 @@ class _Missing:
 MISSING: Any = _Missing()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Update:
     fn: Callable[[Any], Any]
     default: bytes | None
     type: Any
     ttl: float | None
     future: asyncio.Future[Any]
+    context: Context  # its caller's
     result: Any = None
     error: BaseException | None = None
 
@@ -53,7 +54,7 @@ class Update:
         try:
             if (old := self.default if data is None else data) is None:
                 raise NotFound("record", key)
-            self.result = self.fn(values.decode(old, self.type))
+            self.result = self.context.run(self.fn, values.decode(old, self.type))
             if isawaitable(self.result):
                 self.result = await self._unless_cancelled(self.result)
             return None if self.future.done() else values.encode(self.result)
@@ -64,7 +65,7 @@ class Update:
             return None
 
     async def _unless_cancelled(self, result: Awaitable[Any]) -> Any:
-        running = asyncio.ensure_future(result)
+        running: asyncio.Future[Any] = self.context.run(asyncio.ensure_future, result)
         self.future.add_done_callback(lambda _: running.cancel())
         return await running
 
@@ -83,7 +84,7 @@ class Chain:
         self._replica, self.key, self._fence = replica, key, fence
         self.waiting: list[Update] = []
         self._turn: Holding | None = None
-        self._token, self._turn_ends = 0, 0.0
+        self._token, self._turn_ends, self._is_writing = 0, 0.0, False
 
     async def run(self) -> None:
         updates: list[Update] = []
@@ -93,6 +94,7 @@ class Chain:
                 try:
                     await self._write(updates)
                 except CoagentError as error:
+                    self._is_writing = False
                     for update in updates:
                         update.settle(error)
                 if self._turn:
@@ -104,17 +106,21 @@ class Chain:
         finally:
             self._end_turn()
             for update in (*updates, *self.waiting):
-                update.settle(self._replica.failure or Unavailable("The update was cancelled."))
+                update.settle(self._why_it_stopped(self._is_writing and update in updates))
+
+    def _why_it_stopped(self, was_sent: bool) -> CoagentError:
+        failure = self._replica.failure or Unavailable("The update was cancelled.")
+        return Indeterminate(f"{failure} The update may have been written.") if was_sent else failure
 
     def _end_turn(self) -> None:
         if self._turn:
-            self._replica.let_go(self._turn)
+            self._replica.holder.let_go(self._turn)
         self._turn, self._token = None, 0
 
     async def _write(self, updates: list[Update]) -> None:
         replica, lost_race = self._replica, False
         if self._turn:
-            replica.keep(self._turn)
+            replica.holder.keep(self._turn)
         while not all(update.future.done() for update in updates) or self.waiting:
             leases = list(covering(replica.state.leases, lease_key("lease", self.key)))
             is_ours = any(lease.granted and is_fenced_by(lease, self._fence) for lease in leases)
@@ -143,7 +149,7 @@ class Chain:
             row = state.records.get(self.key)
             return (row.version, [row.value]) if row else (ABSENT, [])
 
-        version, found = await self._replica.read(select)
+        version, found = await self._replica.reads.read(select)
         data, ttl, changed = found[0] if found else None, None, False
         for update in updates:
             if (new := await update.apply(self.key, data)) is not None:
@@ -151,7 +157,9 @@ class Chain:
         fence = (*self._fence, self._token) if self._token else self._fence
         # Even a failure holds only if the value that caused it was current.
         write = Put(self.key, carry(data), version, ttl, True) if changed and data else None
+        self._is_writing = write is not None
         outcome = await self._replica.submit(write or Commit({self.key: version}, []), fence)
+        self._is_writing = False
         return outcome if isinstance(outcome, Refusal) else None
 
 
@@ -164,7 +172,7 @@ class Updates:
         self, key: str, fence: Fence, fn: Callable[[Any], Any], default: Any, type: Any, ttl: float | None
     ) -> asyncio.Future[Any]:
         replica, outer = self._replica, _updating.get()
-        replica.check()
+        replica.check_loop()
         if outer and outer.key == key and outer in self._chains.values():
             raise InvalidState(
                 f"The function that updates {key!r} cannot update it again. Return the new value."
@@ -174,12 +182,12 @@ class Updates:
         if chain is None:
             chain = self._chains[key, fence] = Chain(replica, key, fence)
             replica.spawn(self._run(chain, fence))
-        chain.waiting.append(update := Update(fn, stored, type, ttl, replica.loop.create_future()))
+        context = copy_context()
+        context.run(_updating.set, chain)
+        chain.waiting.append(update := Update(fn, stored, type, ttl, replica.loop.create_future(), context))
         return update.future
 
     async def _run(self, chain: Chain, fence: Fence) -> None:
-        fences.ambient.set(tuple((self._replica, token) for token in fence))
-        _updating.set(chain)
         try:
             await chain.run()
         finally:

@@ -72,24 +72,24 @@ class Workspace:
 
     async def flush(self) -> None:
         """Wait until this connection's merged writes are in the log."""
-        await self._replica.flush()
+        await self._replica.reads.flush()
 
     async def refresh(self) -> None:
         """Flush, then see everything that is committed."""
-        await self._replica.flush()
-        await self._replica.catch_up()
+        await self._replica.reads.flush()
+        await self._replica.reads.catch_up()
         await self._replica.shelf.catch_up()
 
     async def case(self, name: str, *, fresh: bool = True) -> Case:
         """A new handle on a case file, up to date if the log is in reach. It has read nothing yet."""
         name = checks.name(name, "A case's name")
-        await self._replica.catch_up_if_in_reach(fresh)
+        await self._replica.reads.catch_up_if_in_reach(fresh)
         return Case(await self._replica.shelf.open(document_name("case", name), name))
 
     async def cases(self, prefix: str = "", *, fresh: bool = True) -> list[str]:
         """The names of the case files, sorted."""
         start = document_name("case", checks.text(prefix, "prefix", limits.NAME_CHARACTERS))
-        await self._replica.catch_up() if fresh else self._replica.check()
+        await self._replica.reads.catch_up(fresh)
         return sorted(
             name.partition(":")[2] for name in self._replica.state.documents if name.startswith(start)
         )
@@ -102,7 +102,7 @@ class Workspace:
     async def threads(self, prefix: str = "", *, fresh: bool = True) -> list[str]:
         """The names of the threads, sorted."""
         prefix = checks.text(prefix, "prefix", limits.NAME_CHARACTERS)
-        await self._replica.catch_up() if fresh else self._replica.check()
+        await self._replica.reads.catch_up(fresh)
         return sorted(name for name in self._replica.state.threads if name.startswith(prefix))
 
     def run(self, id: str, *, ttl: float = 10, wait: Wait = "if_dead") -> Run:
@@ -150,7 +150,7 @@ class Workspace:
 
     async def leases(self, *, fresh: bool = True) -> list[LeaseInfo]:
         """Who holds what, and who waits."""
-        await self._replica.catch_up() if fresh else self._replica.check()
+        await self._replica.reads.catch_up(fresh)
         return list_leases(self._replica)
 
     @property

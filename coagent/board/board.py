@@ -71,11 +71,9 @@ class Board:
         referred = {id: self._find(replica.state, id) for id in spec.refers_to()}
         replica.check_room(len(payload) + len(title))
         spec.payload, spec.trace = payload, telemetry.current_trace()
-        row = spec.row(
-            payload, replica.state.counter + 1, replica.agent, replica.wall_time(replica.log_time())
-        )
+        row = spec.row(payload, replica.state.counter + 1, replica.agent, replica.clock.wall_time())
         row.unmet = sum(referred[id].status != "done" for id in spec.after)
-        row.not_before = replica.log_time() + spec.delay if spec.delay else None
+        row.not_before = replica.clock.log_time() + spec.delay if spec.delay else None
         if not (row.unmet or spec.delay or spec.serial in replica.state.board.lines):
             row.status = "ready"
         row.status = spec.status or row.status
@@ -119,7 +117,7 @@ class Board:
     async def resume(self, token: int) -> Claim:
         """A handle on a claim that another process, or an earlier one, took."""
         replica, token = self._replica, checks.integer(token, "token")
-        await replica.catch_up()
+        await replica.reads.catch_up()
         lease = replica.state.leases.rows.get(token)
         if lease and lease.kind == "claim":
             holding = replica.renewals.find(token) or Holding(lease.ttl, replica.loop.time() - lease.ttl / 3)
@@ -165,8 +163,7 @@ class Board:
     async def get(self, id: str, *, fresh: bool = True) -> Task:
         """Raises `NotFound` for an unknown id."""
         id = _id(id)
-        if fresh:
-            await self._replica.catch_up()
+        await self._replica.reads.catch_up(fresh)
         return (await read_tasks(self._replica, lambda state: [self._find(state, id)]))[0]
 
     async def wait(self, id: str, *, timeout: float | None = None, type: Any = None) -> Any:
@@ -174,7 +171,7 @@ class Board:
         replica, id, timeout = self._replica, _id(id), check_wait(timeout, "timeout")
         deadline = None if timeout is None else replica.loop.time() + timeout
         self._seekers.mind_overdue_claims()
-        await replica.catch_up()
+        await replica.reads.catch_up()
         while self._find(replica.state, id).status not in FINISHED:
             left = None if deadline is None else deadline - replica.loop.time()
             if left is not None and left <= 0:
@@ -201,13 +198,12 @@ class Board:
             unsent = (row.id for row in self._unsent_rows(state) if status in (None, row.status))
             return [self._find(state, id) for id in islice(chain(ids, unsent), start, end)]
 
-        if fresh:
-            await self._replica.catch_up()
+        await self._replica.reads.catch_up(fresh)
         return await read_tasks(self._replica, choose)
 
     async def counts(self, *, fresh: bool = True) -> dict[Status, int]:
         """Has every status as a key."""
-        await self._replica.catch_up() if fresh else self._replica.check()
+        await self._replica.reads.catch_up(fresh)
         state = self._replica.state
         counts = {status: len(ids) for status, ids in state.board.by_status.items()}
         for row in self._unsent_rows(state):
@@ -217,5 +213,5 @@ class Board:
     async def card(self, id: str, *, fresh: bool = True) -> Case:
         """The task's own case file: fact "title", set "labels", text "description", and notes."""
         id = _id(id)
-        await self._replica.catch_up_if_in_reach(fresh)
+        await self._replica.reads.catch_up_if_in_reach(fresh)
         return await open_card(self._replica, self._find(self._replica.state, id))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from traceback import TracebackException
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,6 +20,7 @@ from coagent.errors import (
     TaskCancelled,
     TaskFailed,
 )
+from coagent.failures import describe, is_suspension
 from coagent.leases import check_names, check_ttl, check_wait
 from coagent.machine.claims import SUSPENDED, AwaitTasks, Complete, Fail
 from coagent.machine.expiry import Extend, Release
@@ -28,7 +28,7 @@ from coagent.machine.leases import Acquire
 from coagent.machine.runs import Park
 from coagent.machine.state import FINISHED, Outcome, Refusal, State, TaskRow
 from coagent.refusals import error_for
-from coagent.replica.blobs import carry_value
+from coagent.replica.carrying import carry_value
 from coagent.replica.faults import out_of_reach
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Replica
@@ -37,26 +37,7 @@ if TYPE_CHECKING:
     from coagent.runs.run import Run
 
 RUN_TTL = 10.0
-ERROR_CHARACTERS = 2000
 Ending = Complete | Fail | Release
-
-
-def describe(error: object) -> str:
-    """Text that can always be stored, whatever the error holds."""
-    text = str(error) if not isinstance(error, BaseException) else _one_line(error)
-    return text[:ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
-
-
-def _one_line(error: BaseException) -> str:
-    # The traceback module survives an exception whose `__str__` raises.
-    return f"{type(error).__name__}: {TracebackException(type(error), error, None)}".removesuffix(": ")
-
-
-def is_suspension(error: BaseException | None) -> bool:
-    """A task group wraps what its tasks raise."""
-    return isinstance(error, Suspended) or (
-        isinstance(error, BaseExceptionGroup) and bool(error.subgroup(Suspended))
-    )
 
 
 class Claim:
@@ -118,7 +99,7 @@ class Claim:
         holding.ttl, holding.due = ttl or holding.ttl, sent
         holding.confirm(sent)
         if self.token in self._replica.renewals.held:
-            self._replica.keep(holding)
+            self._replica.holder.keep(holding)
 
     async def reserve(self, *names: str, wait: float | None = None) -> None:
         """Lease these names until the claim ends."""
@@ -189,9 +170,12 @@ class Claim:
         return self._ending
 
     def _ended(self, ending: asyncio.Future[Outcome], holding: Holding) -> None:
+        if not ending.cancelled() and (error := ending.exception()) and not self._replica.failure:
+            # Given back for free, the task would run again at once, and again not be stored.
+            self._replica.post(Fail(self.token, describe(error)))
         # An ending can be refused for an enclosing lease, and then nobody is left to finish the task.
         if ending.cancelled() or ending.exception() or ending.result() is not None:
-            self._replica.let_go(holding)
+            self._replica.holder.let_go(holding)
 
     async def _end(self, command: Ending) -> None:
         replica, ending = self._replica, self._begin_ending(command)
@@ -199,7 +183,7 @@ class Claim:
             cause = out_of_reach(replica.timeout, replica.writer.trouble)
             raise Indeterminate(f"{cause} The end of task {self.task.id!r} is still on its way.")
         if ending.cancelled():
-            replica.check()
+            raise Indeterminate(f"{replica.failure} Task {self.task.id!r} may have ended as you asked.")
         if isinstance(outcome := ending.result(), Refusal):
             raise await error_for(replica, outcome)
 
@@ -208,7 +192,7 @@ class Claim:
             self._replica.check()
             raise LeaseLost(self.token)
         if self._detached:
-            self._replica.keep(self._holding)
+            self._replica.holder.keep(self._holding)
             self._replica.renewals.review(self._replica.state)
         row, is_async = self.task._row, callbacks.caller.get() is None
         span = telemetry.attempt(row.trace, is_async, row.id, len(row.attempts) + 1)

@@ -8,11 +8,12 @@ import asyncio
 from contextlib import suppress
 
 from coagent import contention
-from coagent.board.claim import Claim, describe, find_task, make_claim
+from coagent.board.claim import Claim, find_task, make_claim
 from coagent.errors import Damaged, Indeterminate, NotFound, Unavailable
+from coagent.failures import describe
 from coagent.machine.claims import Fail, Take
 from coagent.machine.state import FINISHED, Board, Refusal, TaskRow
-from coagent.machine.tasks import best_ready, can_do
+from coagent.machine.tasks import best_ready, can_do, ready_for
 from coagent.refusals import error_for
 from coagent.replica.faults import RETRY
 from coagent.replica.renewals import Holding
@@ -46,7 +47,9 @@ class Seekers:
     async def take(self, take: Take, fence: Fence, patient: bool = False) -> Claim | Refusal | None:
         replica = self._replica
         while True:
-            answer = await replica.hold(take, fence, take.ttl, renew=not take.detached, patient=patient)
+            answer = await replica.holder.hold(
+                take, fence, take.ttl, renew=not take.detached, patient=patient
+            )
             if not isinstance(answer, Holding):
                 if answer and answer.reason != "held":
                     raise await error_for(replica, answer)
@@ -60,14 +63,14 @@ class Seekers:
             except NotFound:
                 pass  # cancelled and deleted since the grant
             except BaseException:
-                replica.let_go(answer)
+                replica.holder.let_go(answer)
                 raise
 
     async def take_now(self, take: Take, fence: Fence) -> Claim | None:
         """Waits for nothing but the grace of overdue claims."""
         replica = self._replica
         if not best_ready(replica.state.board, take.skills):
-            await replica.catch_up()
+            await replica.reads.catch_up()
         while True:
             if best_ready(replica.state.board, take.skills):
                 if isinstance(claim := await self.take(take, fence), Claim):
@@ -151,7 +154,7 @@ class Seekers:
 
 def _count_ready(board: Board, skills: tuple[str, ...]) -> int:
     """At most."""
-    return sum(len(heap) for needs, heap in board.ready.items() if can_do(skills, needs))
+    return sum(map(len, ready_for(board, skills)))
 
 
 def _asked_before(board: Board, key: tuple[int, tuple[str, ...]], task: TaskRow) -> int:

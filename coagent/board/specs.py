@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 from coagent import checks, limits, telemetry
 from coagent.errors import DependencyCycle, InvalidValue
 from coagent.machine.planning import TaskSpec
-from coagent.replica.blobs import Tally, carry_value
+from coagent.replica.carrying import Tally, carry_value
 
 
 class TaskOptions(TypedDict, total=False):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from coagent.machine.bulk import Held
 from coagent.machine.documents import document_name
 from coagent.machine.state import Ending, State, Status, TaskRow
 from coagent.machine.tasks import place_in_line
+from coagent.replica.clock import as_datetime
 from coagent.replica.replica import Replica
 
 
@@ -38,10 +39,6 @@ class _Standing:
 
 
 _PLAIN = _Standing()
-
-
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 def _from_row(name: str) -> Any:
@@ -101,7 +98,7 @@ class Task:
     @property
     def time(self) -> datetime:
         """When it was added."""
-        return _time(self._row.time)
+        return as_datetime(self._row.time)
 
     @property
     def after(self) -> list[str]:
@@ -118,7 +115,8 @@ class Task:
     @property
     def attempts(self) -> list[Attempt]:
         return [
-            Attempt(a.agent, _time(a.started), _time(a.ended), a.outcome, a.error) for a in self._row.attempts
+            Attempt(a.agent, as_datetime(a.started), as_datetime(a.ended), a.outcome, a.error)
+            for a in self._row.attempts
         ]
 
     @property
@@ -165,7 +163,7 @@ def _standing(replica: Replica, row: TaskRow) -> _Standing:
     state, board = replica.state, replica.state.board
     if row.token:
         lease = state.leases.rows[row.token]
-        return _Standing(lease.agent, replica.moment(lease.expires))
+        return _Standing(lease.agent, replica.clock.moment(lease.expires))
     waited_for = [*(row.after if row.unmet else ()), *(row.awaits or ())]
     statuses = [(id, board.tasks[id].status if id in board.tasks else "unsent") for id in waited_for]
     blockers = [(id, f"waits for {{}} ({status})") for id, status in statuses if status != "done"]
@@ -173,7 +171,7 @@ def _standing(replica: Replica, row: TaskRow) -> _Standing:
         place = place_in_line(board, row)
         if ahead := line.ids[place - 1] if place else line.running:
             blockers.append((ahead, "is behind {} in its serial line"))
-    ready_at = None if row.not_before is None else replica.moment(row.not_before)
+    ready_at = None if row.not_before is None else replica.clock.moment(row.not_before)
     return _Standing(ready_at=ready_at, blockers=tuple(blockers))
 
 
@@ -186,7 +184,7 @@ async def read_tasks(replica: Replica, choose: Callable[[State], Iterable[TaskRo
         away += [(task._row, "result") for task in tasks if isinstance(task._row.result, int)]
         return (tasks, away), [getattr(row, name) for row, name in away]
 
-    (tasks, away), found = await replica.read(select)
+    (tasks, away), found = await replica.reads.read(select)
     for (row, name), data in zip(away, found, strict=True):
         setattr(row, name, data)
     if replica.state.documents or replica.outbox.unsent:

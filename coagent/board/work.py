@@ -7,15 +7,16 @@ from inspect import iscoroutinefunction
 from typing import Any, Protocol
 
 from coagent import fences
-from coagent.board.claim import Claim, Ending, describe, is_suspension
+from coagent.board.claim import Claim, Ending
 from coagent.board.seeking import Seekers
 from coagent.errors import CoagentError, Indeterminate, LeaseLost, Unavailable
+from coagent.failures import describe, is_suspension
 from coagent.machine.claims import Complete, Fail, Take
 from coagent.machine.expiry import Release
 from coagent.machine.runs import open_waits
 from coagent.machine.state import FINISHED, Refusal, State
 from coagent.machine.tasks import best_ready, can_do, waits_for
-from coagent.replica.blobs import carry_value
+from coagent.replica.carrying import carry_value
 from coagent.replica.faults import RETRY
 from coagent.replica.replica import Replica
 
@@ -85,7 +86,7 @@ class Worker:
                 await asyncio.sleep(IDLE_SURVEY)
                 continue
             try:
-                await replica.catch_up()
+                await replica.reads.catch_up()
             except Unavailable:
                 replica.check()
                 await asyncio.sleep(RETRY)

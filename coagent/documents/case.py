@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from coagent import checks, limits, values
@@ -15,6 +16,8 @@ from coagent.documents.facts import Facts
 from coagent.documents.index import Index, heads
 from coagent.documents.text import Text
 from coagent.errors import InvalidValue
+
+TEXT_KEYS = ""  # a counter that no user can name holds the keys of appends to texts
 
 
 class Case(Facts):
@@ -92,13 +95,17 @@ class Case(Facts):
 
     def increment(self, name: str, amount: Number = 1, *, key: str | None = None) -> None:
         """Add to a counter. A repeat with the same `key` on that counter adds nothing."""
-        name, data = checks.name(name, "counter name"), values.encode(checked_amount(amount))
+        self._count(checks.name(name, "counter name"), checked_amount(amount), key)
+
+    def _count(self, name: str, amount: Number, key: str | None) -> bool:
         key = None if key is None else checks.name(key, "key")
         with self._document.lock:
             layers = self._layers()
-            entry = CountEntry(*self._document.stamp(), name, data, key)
-            if key is None or not any(layer.repeats(entry) for layer in layers):
+            entry = CountEntry(*self._document.stamp(), name, values.encode(amount), key)
+            is_new = key is None or not any(layer.repeats(entry) for layer in layers)
+            if is_new:
                 self._write(entry)
+            return is_new
 
     def count(self, name: str) -> Any:
         """The counter's total: a float if any amount was, else a Decimal if any was, else an int."""
@@ -114,13 +121,13 @@ class Case(Facts):
 
     def counters(self) -> list[str]:
         with self._document.lock:
-            return sorted({name for layer in self._layers() for name in layer.counters})
+            return sorted({name for layer in self._layers() for name in layer.counters} - {TEXT_KEYS})
 
     def text(self, name: str) -> Text:
         name = checks.name(name, "text name")
         with self._document.lock:
             if name not in self._texts:
-                self._texts[name] = Text(self._document, name)
+                self._texts[name] = Text(self._document, name, partial(_first_time, self._document, name))
             return self._texts[name]
 
     def texts(self) -> list[str]:
@@ -132,6 +139,10 @@ class Case(Facts):
             if edit := current_edit(document):
                 filled |= {name: bool(draft.content) for name, draft in edit.drafts.items()}
             return sorted(name for name in filled if filled[name])
+
+
+def _first_time(document: Document, text: str, key: str) -> bool:
+    return Case(document)._count(TEXT_KEYS, 0, values.fingerprint([text, checks.name(key, "key")]).hex())
 
 
 def _additions(layers: tuple[Index, ...], name: str, member: bytes) -> list[MemberEntry]:

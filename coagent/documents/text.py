@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from coagent import checks, limits
 from coagent.documents.crdt import Splice
 from coagent.documents.document import Document
-from coagent.documents.edits import Edit, TextView, current_edit
+from coagent.documents.edits import Edit, TextView, current_edit, editing
 from coagent.errors import InvalidValue, StaleRead
 
 
 class Text:
     """A text that merges everyone's changes. `str(text)` reads it."""
 
-    def __init__(self, document: Document, name: str) -> None:
-        self.name = name
+    def __init__(self, document: Document, name: str, first_time: Callable[[str], bool]) -> None:
+        self.name, self._first_time = name, first_time
         self._document = document
         self._view = TextView()
 
@@ -34,7 +36,11 @@ class Text:
         with self._document.lock:
             return self._current()[1]
 
-    def append(self, text: str) -> None:
+    def append(self, text: str, *, key: str | None = None) -> None:
+        """A repeat with the same `key` adds nothing, once the first has reached this replica."""
+        if key is not None:
+            with self._document.lock, editing(self._document):
+                return self.append(text) if self._first_time(key) else None
         text = checks.text(text, "text", limits.EDIT_BYTES)
         if not text:
             return

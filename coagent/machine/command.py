@@ -31,7 +31,9 @@ class Fold(Struct, gc=False):
     updates: list[tuple[str, bytes | None]] = field(default_factory=list)  # by document; None deletes it
     ended: list[int] = field(default_factory=list)  # tickets
     challenged: list[int] = field(default_factory=list)
+    granted: list[int] = field(default_factory=list)  # after waiting
     restored: bool = False
+    leaving: bool = False
 
     def next_number(self) -> int:
         self.state.counter += 1

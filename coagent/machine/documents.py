@@ -57,9 +57,8 @@ class Edit(Command):
         if row is None:
             if is_card(self.document) and self.document[5:] not in state.board.tasks:
                 return None
-            row = state.documents[self.document] = DocumentRow([], state.now)
+            row = state.documents[self.document] = DocumentRow([])
         row.updates.append(state.bulk.keep(self.update))
-        row.written = state.now
         fold.updates.append((self.document, self.update))
         fold.changes.append(_change(self.document, "edited"))
         return None

@@ -95,6 +95,8 @@ def _apply_batch(fold: Fold, batch: wire.Batch) -> None:
     fold.writer, fold.agent = batch.writer, writer.agent
     writer.outcomes = fold.outcomes = [_apply_call(fold, call) for call in wire.decode_calls(body)]
     state.upkeep.weight += CALL_WEIGHT * len(fold.outcomes)
+    if fold.leaving:
+        writers.leave(fold)
 
 
 def _apply_call(fold: Fold, call: wire.Call) -> Outcome:

@@ -40,12 +40,15 @@ def overlapping(leases: Leases, kind: LeaseKind, names: Iterable[str]) -> Iterat
                     yield name, leases.rows[leases.tokens.get(ticket, ticket)]
 
 
+def _stands_before(other: LeaseRow, lease: LeaseRow) -> bool:
+    """For two that overlap."""
+    if lease.owner and other.owner == lease.owner:
+        return False
+    return other.granted or (other.ticket < lease.ticket and other.ticket not in lease.passes)
+
+
 def blockers(leases: Leases, lease: LeaseRow) -> Iterator[tuple[str, LeaseRow]]:
-    for name, other in overlapping(leases, lease.kind, lease.names):
-        same_claim = lease.owner and other.owner == lease.owner and lease.kind == "lease"
-        ahead = other.granted or (other.ticket < lease.ticket and other.ticket not in lease.passes)
-        if ahead and not same_claim:
-            yield name, other
+    return (pair for pair in overlapping(leases, lease.kind, lease.names) if _stands_before(pair[1], lease))
 
 
 def is_fenced_by(lease: LeaseRow, fence: tuple[int, ...]) -> bool:
@@ -60,23 +63,26 @@ def check_fence(leases: Leases, fence: Iterable[int]) -> Refusal | None:
     return None
 
 
-def _path_to_caller(leases: Leases, start: LeaseRow, fence: tuple[int, ...]) -> tuple[str, ...] | None:
-    """The names along a chain of waits from `start` to something that the caller holds."""
-    stack, seen = [(start, start.names[:1])], {start.ticket}
-    while stack:
-        lease, path = stack.pop()
-        if not lease.granted:
-            waits_for = [other for _, other in blockers(leases, lease)]
-        elif is_fenced_by(lease, fence):
-            return path
-        else:
-            holder = leases.rows[lease.owner or lease.token]
-            waits_for = [leases.rows[ticket] for ticket in (*(lease.nested or ()), *(holder.nested or ()))]
-        for other in waits_for:
-            if other.ticket not in seen:
-                seen.add(other.ticket)
-                stack.append((other, path + other.names[:1] if other.granted else path))
-    return None
+def _held_under(leases: Leases, fence: tuple[int, ...]) -> Iterator[LeaseRow]:
+    for lease in filter(None, map(leases.rows.get, fence)):
+        if lease.kind != "claim":  # nobody queues for a claim
+            yield lease
+        owned = (leases.find(ticket) for ticket in lease.owned or ())
+        yield from (other for other in owned if other and other.granted)
+
+
+def _waiting_for_caller(leases: Leases, fence: tuple[int, ...]) -> dict[int, tuple[str, ...]]:
+    """By ticket: what the caller holds and all that waits for it, with the names along each chain."""
+    queue = list(_held_under(leases, fence))
+    paths = {lease.ticket: lease.names[:1] for lease in queue}
+    for lease in queue:
+        others = overlapping(leases, lease.kind, lease.names)
+        behind = [other for _, other in others if not other.granted and _stands_before(lease, other)]
+        for other in (*behind, *_held_under(leases, lease.within)):
+            if other.ticket not in paths:
+                paths[other.ticket] = (other.names[:1] if other.granted else ()) + paths[lease.ticket]
+                queue.append(other)
+    return paths
 
 
 class Acquire(Command):
@@ -88,15 +94,15 @@ class Acquire(Command):
     queue: bool = False
     owner: int = 0
 
-    def _request(self, fold: Fold, fence: tuple[int, ...]) -> LeaseRow:
+    def _request(self, fold: Fold, paths: dict[int, tuple[str, ...]]) -> LeaseRow:
         ticket, leases = fold.state.counter + 1, fold.state.leases
         lease = LeaseRow(
             ticket, self.kind, self.names, fold.writer, fold.agent, self.ttl,
             fold.state.now + self.ttl, fold.time, ticket, granted=False, owner=self.owner,
         )  # fmt: skip
-        if fence:
-            waiting = (other for _, other in blockers(leases, lease) if not other.granted)
-            lease.passes = tuple(other.ticket for other in waiting if _path_to_caller(leases, other, fence))
+        if paths:
+            waiting = (other.ticket for _, other in blockers(leases, lease) if not other.granted)
+            lease.passes = tuple(ticket for ticket in waiting if ticket in paths)
         return lease
 
     def check(self, fold: Fold, fence: tuple[int, ...]) -> Refusal | None:
@@ -104,19 +110,20 @@ class Acquire(Command):
         refusal = check_room("lease", len(leases.keys) + len(self.names))
         if refusal := refusal or check_fence(leases, [self.owner] if self.owner else []):
             return refusal
-        if self.queue and not fence:
+        paths = _waiting_for_caller(leases, fence)
+        if self.queue and not paths:
             return None
-        found = sorted(blockers(leases, self._request(fold, fence)), key=lambda pair: not pair[1].granted)
-        for name, other in found if fence else ():
-            path = _path_to_caller(leases, other, fence)
-            if path and (self.queue or is_fenced_by(other, fence)):
-                return Refusal("cycle", path=(*path, name))
+        found = sorted(blockers(leases, self._request(fold, paths)), key=lambda pair: not pair[1].granted)
+        for name, other in found:
+            if other.ticket in paths and (self.queue or is_fenced_by(other, fence)):
+                return Refusal("cycle", path=(*paths[other.ticket], name))
         if found and not self.queue:
             return Refusal("held", found[0][0], token=found[0][1].ticket)
         return None
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
-        leases, lease = fold.state.leases, self._request(fold, fence)
+        leases = fold.state.leases
+        lease = self._request(fold, _waiting_for_caller(leases, fence))
         ticket = fold.next_number()
         leases.rows[ticket] = lease
         for key in (lease_key(self.kind, name) for name in self.names):
@@ -132,10 +139,6 @@ class Acquire(Command):
             _announce(fold, lease, "acquired")
             return ticket
         lease.within = fence
-        for token in fence:
-            outer = leases.rows[token]
-            outer.nested = outer.nested or {}
-            outer.nested[ticket] = None
         return ticket
 
 
@@ -152,7 +155,6 @@ def remove(fold: Fold, lease: LeaseRow, action: str) -> None:
     if lease.kind == "claim":
         return
     leases.tokens.pop(lease.ticket, None)
-    _stop_waiting(leases, lease)
     if lease.owner and (siblings := leases.rows[lease.owner].owned):
         del siblings[lease.ticket]
     for key in (lease_key(lease.kind, name) for name in lease.names):
@@ -169,23 +171,17 @@ def remove(fold: Fold, lease: LeaseRow, action: str) -> None:
 def _grant(fold: Fold, lease: LeaseRow) -> None:
     # A new token, since a later request may have passed this one and tokens must rise with each holder.
     leases = fold.state.leases
-    _stop_waiting(leases, lease)
+    lease.within = lease.passes = ()
+    fold.granted.append(lease.ticket)
     lease.granted, lease.started = True, fold.time
     lease.token = leases.tokens[lease.ticket] = fold.next_number()
     leases.rows[lease.token] = lease
     _announce(fold, lease, "acquired")
 
 
-def _stop_waiting(leases: Leases, lease: LeaseRow) -> None:
-    for token in lease.within:
-        if (outer := leases.rows.get(token)) and outer.nested:
-            outer.nested.pop(lease.ticket, None)
-    lease.within = lease.passes = ()
-
-
 def _announce(fold: Fold, lease: LeaseRow, action: str) -> None:
-    fold.changes += [Change(topic(lease), name, action, lease.agent) for name in lease.names]
+    fold.changes += [Change(_kind(lease), name, action, lease.agent) for name in lease.names]
 
 
-def topic(lease: LeaseRow) -> Kind:
+def _kind(lease: LeaseRow) -> Kind:
     return "run" if lease.kind == "run" else "lease"

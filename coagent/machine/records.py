@@ -30,7 +30,7 @@ def _check_writable(state: State, key: str, fence: tuple[int, ...]) -> Refusal |
 
 def _store(fold: Fold, key: str, value: Value) -> RecordRow:
     state = fold.state
-    row = RecordRow(state.bulk.keep_near(value), fold.next_number(), fold.agent, fold.time, state.now)
+    row = RecordRow(state.bulk.keep_near(value), fold.next_number(), fold.agent, fold.time)
     if old := state.records.get(key):
         state.bulk.drop(old.value)
         row.expires, row.keys = old.expires, old.keys

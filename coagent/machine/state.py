@@ -56,7 +56,6 @@ class RecordRow(Row):
     version: int
     author: str
     time: float
-    written: float
     expires: float | None = None
     keys: Names | None = None  # of the increments so far
 
@@ -77,7 +76,6 @@ class LeaseRow(Row):
     owner: int = 0  # the claim that it ends with
     owned: dict[int, None] | None = None  # by ticket
     within: tuple[int, ...] = ()  # what its caller holds while it waits
-    nested: dict[int, None] | None = None  # the tickets that wait within it
     passes: tuple[int, ...] = ()  # earlier tickets that it need not wait for
 
 
@@ -154,7 +152,6 @@ class Board(Row):
 
 class DocumentRow(Row):
     updates: list[Held]
-    written: float
     merged: int = 0  # how many updates compaction has merged away
 
 

@@ -10,6 +10,7 @@ other task, answer or sleep, and it is first in its `serial` line with none of t
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
+from itertools import combinations
 
 from coagent.machine.command import Change, Fold
 from coagent.machine.state import FINISHED, Board, Line, Names, Status, TaskRow
@@ -62,10 +63,20 @@ def reopen(fold: Fold, task: TaskRow) -> None:
     set_status(fold, task, "ready" if is_free(fold.state.board, task) else "blocked")
 
 
+def ready_for(board: Board, skills: tuple[str, ...]) -> Iterator[list[tuple[int, int, str]]]:
+    """The heaps of the tasks that these skills suffice for. Skills and needs are sorted."""
+    if len(board.ready) <= 2 ** min(len(skills), 32):
+        return (heap for needs, heap in board.ready.items() if not needs or can_do(skills, needs))
+    subsets = (needs for size in range(len(skills) + 1) for needs in combinations(skills, size))
+    return filter(None, map(board.ready.get, subsets))
+
+
 def best_ready(board: Board, skills: tuple[str, ...]) -> TaskRow | None:
     best = None
-    for needs, heap in board.ready.items():
-        if (best is None or heap[0] < best) and (not needs or can_do(skills, needs)):
+    if len(board.ready) == 1 and () in board.ready:  # the usual case, on every claim in every replica
+        return board.tasks[board.ready[()][0][2]]
+    for heap in ready_for(board, skills):
+        if best is None or heap[0] < best:
             best = heap[0]
     return None if best is None else board.tasks[best[2]]
 
@@ -152,7 +163,7 @@ def place_in_line(board: Board, task: TaskRow) -> int:
 
 def waits_for(board: Board, task: TaskRow) -> Iterator[str]:
     """The tasks that must end before this one can start."""
-    if task.unmet and task.cancelling is None and task.status != "done":
+    if task.unmet and task.status != "done":
         yield from (id for id in task.after if board.tasks[id].status != "done")
     yield from task.awaits or ()
     if task.serial is not None and task.status not in FINISHED and (place := place_in_line(board, task)):

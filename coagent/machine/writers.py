@@ -39,15 +39,19 @@ def forget_silent(state: State, seconds: float, but: int) -> None:
 
 
 class Leave(Command):
-    """A writer's last command. What it still holds is released."""
+    """Takes effect after the rest of its batch."""
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
-        leases = fold.state.leases
-        held = [row for row in leases.rows.values() if row.writer == fold.writer and not row.owner]
-        for lease in sorted(held, key=lambda lease: lease.granted):
-            expiry.release(fold, lease)
-        forget(fold.state, fold.writer)
+        fold.leaving = True
         return None
+
+
+def leave(fold: Fold) -> None:
+    """What the writer still holds is released."""
+    held = [row for row in fold.state.leases.rows.values() if row.writer == fold.writer and not row.owner]
+    for lease in sorted(held, key=lambda lease: lease.granted):
+        expiry.release(fold, lease)
+    forget(fold.state, fold.writer)
 
 
 class Barrier(Command):

@@ -2,30 +2,24 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from random import Random
-from typing import cast
+from typing import TypeVar
 from weakref import WeakValueDictionary
 from zlib import crc32
 
 from msgspec.msgpack import decode
 
-from coagent import limits, values
-from coagent.errors import Damaged, LimitExceeded
-from coagent.machine.bulk import Blob, Packed, Value
+from coagent import limits
+from coagent.errors import Damaged
+from coagent.machine.bulk import Blob, Packed
+from coagent.replica.carrying import Large
 from coagent.replica.faults import explain, persist
 from coagent_transports.protocol import BlobMissing, Transport, TransportError
 
-INLINE_BYTES = 64 * 1024
+T = TypeVar("T")
 CACHE_BYTES = 32 * limits.MIB
 NAME = re.compile(r"(value|pack|snapshot-\d{6}-(?P<position>\d{16}))-(?P<epoch>\d+)-[0-9a-f]{20}")
-
-
-class Large:
-    """Stands in a command for a value, until the replica has put that in a blob."""
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
 
 
 class Gone(Exception):
@@ -33,36 +27,6 @@ class Gone(Exception):
 
     def __init__(self, name: str) -> None:
         self.name = name
-
-
-def carry(data: bytes) -> Value:
-    return data if len(data) <= INLINE_BYTES else cast(Blob, Large(data))
-
-
-def carry_value(value: object) -> Value:
-    return carry(values.encode(value))
-
-
-class Tally:
-    """Counts the parts of one write as they are made, so that too much is refused before it fills memory."""
-
-    def __init__(self) -> None:
-        self._inline = self._large = 0
-
-    def count(self, value: Value, besides: int = 0) -> Value:
-        if isinstance(value, Large):
-            self._large += len(value.data)
-        self._inline += besides + (len(value) if isinstance(value, bytes) else 0)
-        if self._inline > limits.WRITE_BYTES or self._large > limits.QUEUE_BYTES:
-            raise too_large_a_write()
-        return value
-
-
-def too_large_a_write() -> LimitExceeded:
-    return LimitExceeded(
-        f"One write holds at most {limits.WRITE_BYTES // limits.MIB} MiB, besides "
-        f"{limits.QUEUE_BYTES // limits.MIB} MiB of values over {INLINE_BYTES // 1024} KiB. Split it."
-    )
 
 
 def epoch_of(name: str) -> int | None:
@@ -86,25 +50,22 @@ class Blobs:
         await self.put_named(blob.name, data)
         return blob
 
-    async def put_named(self, name: str, data: bytes) -> None:
+    async def _persist(self, call: Callable[[], Awaitable[T]], name: str) -> T:
         try:
-            await persist(lambda: self._transport.put_blob(name, data), self._timeout)
-        except TransportError as error:
-            raise explain(error) from None
-
-    async def get_named(self, name: str) -> bytes:
-        try:
-            return await persist(lambda: self._transport.get_blob(name), self._timeout)
+            return await persist(call, self._timeout)
         except BlobMissing:
             raise Gone(name) from None
         except TransportError as error:
             raise explain(error) from None
 
+    async def put_named(self, name: str, data: bytes) -> None:
+        await self._persist(lambda: self._transport.put_blob(name, data), name)
+
+    async def get_named(self, name: str) -> bytes:
+        return await self._persist(lambda: self._transport.get_blob(name), name)
+
     async def names(self, prefix: str) -> list[str]:
-        try:
-            return await persist(lambda: self._transport.list_blobs(prefix), self._timeout)
-        except TransportError as error:
-            raise explain(error) from None
+        return await self._persist(lambda: self._transport.list_blobs(prefix), prefix)
 
     async def get(self, blob: Blob) -> bytes:
         data = await self.get_named(blob.name)

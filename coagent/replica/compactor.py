@@ -13,7 +13,8 @@ from coagent.machine.bulk import Held
 from coagent.machine.documents import Rebase
 from coagent.machine.state import State
 from coagent.replica import snapshots
-from coagent.replica.blobs import Gone, carry, epoch_of
+from coagent.replica.blobs import Gone, epoch_of
+from coagent.replica.carrying import carry
 from coagent.replica.faults import explain, persist
 from coagent_transports.protocol import TransportError
 
@@ -86,7 +87,7 @@ class Compactor:
                 return (row.merged if row else 0, state.cursor), row.updates if row else []
 
             try:
-                (merged, cursor), updates = await replica.read(select)
+                (merged, cursor), updates = await replica.reads.read(select)
             except Damaged:
                 continue  # its readers are told; the rest of the workspace must still stay small
             if updates:

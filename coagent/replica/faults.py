@@ -5,10 +5,23 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from coagent.errors import CoagentError, HistoryChanged, InvalidValue, StoreFull, Unavailable
-from coagent_transports.protocol import BadAddress, Full, Interrupted, Replaced, TransportError, Unreachable
+from coagent_transports.protocol import (
+    BadAddress,
+    Denied,
+    Full,
+    Interrupted,
+    Replaced,
+    TransportError,
+    Unreachable,
+)
 
 T = TypeVar("T")
 RETRY = 0.1
+NEVER = float("inf")
+
+
+class Refused(Unavailable):
+    """The store has answered with a no, so waiting will not help."""
 
 
 def explain(error: TransportError) -> CoagentError:
@@ -18,7 +31,7 @@ def explain(error: TransportError) -> CoagentError:
         return HistoryChanged(f"{_sentence(error)} Connect again to work with what the store holds now.")
     if isinstance(error, Full):
         return StoreFull(f"{_sentence(error)} Nothing was written. Make room, and try again.")
-    return Unavailable(str(error))
+    return Refused(str(error)) if isinstance(error, Denied) else Unavailable(str(error))
 
 
 def _sentence(error: Exception) -> str:

@@ -51,32 +51,50 @@ class Keeper:
             self._warned = True
 
     def _run(self) -> None:
-        with asyncio.Runner() as runner:
-            while not self._stopped:
+        asyncio.run(self._keep())
+
+    async def _keep(self) -> None:
+        renewing: asyncio.Task[None] | None = None
+        while not self._stopped:
+            renewing = None if renewing is None or renewing.done() else renewing
+            if self._transport or renewing:
+                await asyncio.sleep(min(self._round, RESEND / 2))  # its connection needs a running loop
+            else:
                 self._stirred.wait(self._round)
                 self._stirred.clear()
-                self.tend_outbox()
-                self._renew_if_late(runner)
-            if self._transport:
-                runner.run(self._transport.close())
+            self.tend_outbox()
+            if renewing or self._stopped:
+                continue
+            if any(self._clock() > holding.due + holding.ttl / 8 for holding in self._holdings()):
+                renewing = asyncio.create_task(self._try_to_renew())
+            elif self._transport and not self._holdings():
+                await self._disconnect()
+        if renewing:
+            renewing.cancel()
+            await asyncio.wait([renewing])
+        await self._disconnect()
 
-    def _renew_if_late(self, runner: asyncio.Runner) -> None:
-        now, holdings = self._clock(), [*list(self._renewals.asked), *self._renewals.holdings()]
-        if not self._stopped and any(now > holding.due + holding.ttl / 8 for holding in holdings):
-            with suppress(TransportError, TimeoutError):
-                runner.run(self._renew(holdings, now))
-        elif self._transport and not holdings:
-            runner.run(self._transport.close())  # nothing serves its connection between renewals
-            self._transport = None
+    def _holdings(self) -> list[Holding]:
+        return [*list(self._renewals.asked), *self._renewals.holdings()]
 
-    async def _renew(self, holdings: list[Holding], now: float) -> None:
+    async def _disconnect(self) -> None:
+        transport, self._transport = self._transport, None
+        if transport:
+            await transport.close()
+
+    async def _try_to_renew(self) -> None:
+        with suppress(TransportError, TimeoutError):
+            self._transport = self._transport or await self._opener()
+            # Short, so that an append lost in an outage does not delay the first one after it.
+            async with asyncio.timeout(5 * RESEND):
+                await self._renew(self._transport)
+
+    async def _renew(self, transport: Transport) -> None:
+        now, holdings = self._clock(), self._holdings()
         writer, seen = self._identity()
         unseen_after = None if all(holding.ticket for holding in holdings) else seen
-        # Short, so that an outage delays neither the outbox nor the first renewal after it.
-        async with asyncio.timeout(5 * RESEND):
-            self._transport = self._transport or await self._opener()
-            for entry in entries(writer, holdings, now, unseen_after):
-                await self._transport.append(entry)
+        for entry in entries(writer, holdings, now, unseen_after):
+            await transport.append(entry)
         for holding in holdings:
             # The blocked loop cannot fold this. Stored before the lease could lapse, it has counted.
             if self._clock() < holding.confirmed + holding.ttl:

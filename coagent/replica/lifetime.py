@@ -1,21 +1,35 @@
 """Opening and closing a replica."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from weakref import WeakSet
 
 import anyio
 
-from coagent.errors import CoagentError, Indeterminate, StoreFull, Unavailable
+from coagent.errors import CoagentError, Indeterminate, InvalidState, StoreFull, Unavailable
 from coagent.machine.writers import Leave
-from coagent.replica.faults import explain
+from coagent.replica.faults import NEVER, explain
 from coagent.replica.replica import Replica
 from coagent.replica.tuning import Tuning
-from coagent.replica.writer import NEVER
 from coagent_transports.protocol import Opener, TransportError
 
 GOODBYE = 2.0  # how long a close waits when it need not, or has been cancelled
 CLOSED = "This connection is closed. Use a workspace inside its `with` block."
+FORKED = "A workspace cannot be used across fork(). Connect again in the child process."
+_open: WeakSet[Replica] = WeakSet()
+
+
+def _disown_in_child() -> None:
+    """The child has none of the parent's threads, so nothing would send what it wrote."""
+    for replica in _open:
+        replica.failure, replica.is_inherited = InvalidState(FORKED), True
+        replica.outbox.disown()
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_disown_in_child)
 
 
 @asynccontextmanager
@@ -25,6 +39,7 @@ async def open_replica(opener: Opener, agent: str, timeout: float, tuning: Tunin
     except TransportError as error:
         raise explain(error) from None
     replica = Replica(transport, opener, agent, timeout, tuning)
+    _open.add(replica)
     try:
         await _start(replica)
         try:
@@ -48,10 +63,10 @@ async def _start(replica: Replica) -> None:
     replica.spawn(replica.follower.run())
     replica.spawn(replica.writer.run())
     try:
-        await replica.barrier()
+        await replica.reads.barrier()
     except StoreFull:
         with suppress(StoreFull):  # a full store can still be read
-            await replica.catch_up()
+            await replica.reads.catch_up()
             return
         if not replica.state.position:
             raise
@@ -61,7 +76,7 @@ async def _finish(replica: Replica, hurry: bool) -> None:
     if replica.failure and not replica.outbox.unsent:
         return
     try:
-        await replica.flush(min(GOODBYE, replica.timeout) if hurry else None)
+        await replica.reads.flush(min(GOODBYE, replica.timeout) if hurry else None)
     except Indeterminate:
         raise Indeterminate(
             f"The log is out of reach: {len(replica.outbox.unsent)} edits wait in {replica.outbox.folder}. "
@@ -77,6 +92,8 @@ async def _finish(replica: Replica, hurry: bool) -> None:
 
 
 async def _shut_down(replica: Replica) -> None:
+    if replica.is_inherited:
+        return
     replica.stop(Unavailable(CLOSED))
     try:
         replica.outbox.tend(NEVER)

@@ -115,6 +115,11 @@ class Outbox:
             file.close()
         self._files, self._own = [], None
 
+    def disown(self) -> None:
+        """After a fork, so that the child does not keep its parent's files locked."""
+        self._saving, self.unsent = threading.Lock(), deque()
+        self.close()
+
     def close(self) -> None:
         with self._saving:
             self._closed = True

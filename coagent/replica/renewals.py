@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 from coagent.machine import wire
 from coagent.machine.state import State
+from coagent.replica.faults import NEVER
 
 RESEND = 0.2  # well inside a challenge's grace
 TICKETS_PER_ENTRY = 4096
-NEVER = float("inf")
 
 
 class Holding:

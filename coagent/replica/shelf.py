@@ -37,10 +37,10 @@ class Shelf:
         self._loading: WeakKeyDictionary[Document, asyncio.Lock] = WeakKeyDictionary()
 
     def wall_time(self) -> float:
-        return self._replica.wall_time(self._replica.log_time())
+        return self._replica.clock.wall_time()
 
     def log_time(self) -> float:
-        return self._replica.log_time()
+        return self._replica.clock.log_time()
 
     def reserve(self, size: int) -> None:
         self._replica.check_room(size)
@@ -78,7 +78,7 @@ class Shelf:
         async with self._loading.setdefault(document, asyncio.Lock()):
             try:
                 while name in self._behind:
-                    arriving, updates = await self._replica.read(select)
+                    arriving, updates = await self._replica.reads.read(select)
                     if self._arriving.get(name) is arriving:  # else it was deleted, or we jumped, meanwhile
                         document.receive(updates + arriving)
                         del self._behind[name]

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from msgspec.msgpack import encode
 
 from coagent import limits
-from coagent.errors import Unavailable
+from coagent.errors import CoagentError, StoreFull, Unavailable
 from coagent.machine import wire
 from coagent.machine.state import Outcome, Refusal
-from coagent.replica.blobs import Large, too_large_a_write
-from coagent.replica.faults import RETRY
-from coagent.replica.writer import NEVER, Pending
+from coagent.replica.carrying import Large, too_large_a_write
+from coagent.replica.faults import NEVER, RETRY, Refused
+from coagent.replica.writer import Pending
 
 if TYPE_CHECKING:
     from coagent.replica.replica import Fence, Replica
@@ -43,10 +43,25 @@ class Upload:
         self._place = self._take_place()
 
     def _take_place(self) -> Pending:
+        self._replica.check_loop()
         self._replica.check_room(self._size)
         place = Pending(b"", self._replica.loop.create_future())
         self._replica.writer.add(place)
         return place
+
+    def start(self) -> asyncio.Future[Outcome]:
+        """In the background, where its error is its caller's and not the connection's."""
+        outcome: asyncio.Future[Outcome] = self._replica.loop.create_future()
+
+        async def send() -> None:
+            try:
+                result = await self.send()
+            except CoagentError as error:
+                return None if outcome.done() else outcome.set_exception(error)
+            return None if outcome.done() else outcome.set_result(result)
+
+        self._replica.spawn(send()).add_done_callback(lambda _: outcome.cancel())
+        return outcome
 
     async def send(self) -> Outcome:
         replica = self._replica
@@ -73,8 +88,8 @@ class Upload:
             epoch = replica.state.upkeep.epoch
             try:
                 blobs = {value: await replica.blobs.put_value(epoch, value) for value in self._values}
-            except Unavailable:
-                if not self._patient:
+            except Unavailable as error:
+                if not self._patient or isinstance(error, StoreFull | Refused):
                     raise
                 await asyncio.sleep(RETRY)
             else:

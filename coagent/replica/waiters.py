@@ -1,11 +1,10 @@
 """Tasks that sleep until the fold changes something."""
 
 import asyncio
-from collections.abc import Iterable
 
-from coagent.machine.command import Change, Kind
+from coagent.machine.command import Fold, Kind
 
-Topic = Kind | tuple[Kind, str] | None  # a kind, one object of it, or any entry at all
+Topic = Kind | tuple[Kind, str] | int | None  # a kind, one object of it, a ticket, or any entry at all
 
 
 class Waiters:
@@ -29,9 +28,12 @@ class Waiters:
             if not futures:
                 del self.sleeping[topic]
 
-    def note(self, changes: Iterable[Change]) -> None:
+    def note(self, fold: Fold) -> None:
         sleeping = self.sleeping
-        for change in changes:
+        for ticket in fold.granted + fold.ended:
+            if ticket in sleeping:
+                self._touched[ticket] = None
+        for change in fold.changes:
             if change.kind in sleeping:
                 self._touched[change.kind] = None
             if (topic := (change.kind, change.name)) in sleeping:

@@ -11,14 +11,13 @@ from coagent import telemetry
 from coagent.errors import CoagentError, Indeterminate, Unavailable
 from coagent.machine import wire
 from coagent.machine.state import Outcome, State
-from coagent.replica.faults import RETRY, explain, out_of_reach
+from coagent.replica.faults import NEVER, RETRY, explain, out_of_reach
 from coagent.replica.waiters import finish
 from coagent_transports.protocol import Interrupted, Replaced, Transport, TransportError, Unreachable
 
 FIRST_RESEND = 0.5
 LAST_RESEND = 2.0
 BATCH_BYTES = 512 * 1024
-NEVER = float("inf")
 
 
 class Pending:
@@ -129,16 +128,19 @@ class Writer:
         elif self._folded or row.number != self._number:
             return False
         elif self._last_part:
-            batch, self._batch = self._batch, []
-            for pending, outcome in zip(batch, row.outcomes, strict=True):
-                self._bytes_out += len(pending.data)
-                if pending.settled:
-                    pending.settled(outcome)
-                if pending.future and not pending.future.done():
-                    pending.future.set_result(outcome)
+            self.settle(row.outcomes)
         self._folded, self._folded_at, self.trouble = True, self._loop.time(), None
         self._stir()  # after the callers, so that what they send next shares a batch
         return True
+
+    def settle(self, outcomes: list[Outcome]) -> None:
+        batch, self._batch = self._batch, []
+        for pending, outcome in zip(batch, outcomes, strict=True):
+            self._bytes_out += len(pending.data)
+            if pending.settled:
+                pending.settled(outcome)
+            if pending.future and not pending.future.done():
+                pending.future.set_result(outcome)
 
     def _start_over(self) -> None:
         """The machine has forgotten us, and with that whether our last batch was applied."""

@@ -8,8 +8,8 @@ import asyncio
 from typing import Any
 
 from coagent import callbacks, values
-from coagent.board.claim import describe
 from coagent.errors import CoagentError, EffectFailed, OutcomeUnknown, RunChanged, UndoFailed
+from coagent.failures import describe
 from coagent.runs.passes import Function, Pass
 from coagent.runs.results import Result
 

@@ -104,7 +104,7 @@ async def load(replica: Replica, id: str) -> tuple[RunRow, Journal]:
         row = find_run(state, id)
         return replace(row), [*series.items(row.journal)]
 
-    row, found = await replica.read(select)
+    row, found = await replica.reads.read(select)
     journal = Journal()
     for data in found:
         journal.add(_decode(data))

@@ -55,7 +55,7 @@ class Ownership:
             renewed = renewed_as(replica.state, now).expires > expires
             if renewed or len(replica.state.runs[self._id].journal) > recorded:
                 return True
-            if (left := expires - replica.log_time()) <= 0:
+            if (left := expires - replica.clock.log_time()) <= 0:
                 break
             await replica.changed(None, left)
         return False
@@ -88,6 +88,8 @@ class Ownership:
             return
         holding.ending = True
         if current and current.calls:
-            replica.spawn(current.until_calls_end()).add_done_callback(lambda _: replica.let_go(holding))
+            replica.spawn(current.until_calls_end()).add_done_callback(
+                lambda _: replica.holder.let_go(holding)
+            )
         else:
-            replica.let_go(holding)
+            replica.holder.let_go(holding)

@@ -15,7 +15,7 @@ from coagent.errors import InvalidState, RunChanged, RunCompensated, Suspended, 
 from coagent.machine.runs import Record
 from coagent.machine.state import Outcome, Refusal, RunRow
 from coagent.refusals import error_for
-from coagent.replica.blobs import carry
+from coagent.replica.carrying import carry
 from coagent.replica.replica import Fence, Replica
 from coagent.runs.journal import Entry, Happening, Journal, Step, StepKind
 
@@ -142,9 +142,7 @@ class Pass:
 
     def entry(self, happening: Happening, kind: StepKind, name: str, data: bytes = b"", **more: Any) -> Entry:
         replica = self.replica
-        return Entry(
-            happening, kind, name, replica.agent, replica.wall_time(replica.log_time()), data, **more
-        )
+        return Entry(happening, kind, name, replica.agent, replica.clock.wall_time(), data, **more)
 
     def command(self, entry: Entry, settles: bool = False) -> Record:
         owes_undo = False if settles else entry.undoable or None

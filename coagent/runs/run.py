@@ -7,8 +7,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from coagent import checks, fences
-from coagent.board.claim import describe, is_suspension
 from coagent.errors import InvalidState, InvalidValue, LeaseLost, QuestionExpired, TaskCancelled, UndoFailed
+from coagent.failures import describe, is_suspension
 from coagent.machine.bulk import Held
 from coagent.machine.state import RunEnd, State
 from coagent.replica.replica import Replica
@@ -103,7 +103,7 @@ class Run:
         def select(state: State) -> tuple[None, list[Held]]:
             return None, [] if row.answer is None else [row.answer]
 
-        if found := (await self._replica.read(select))[1]:
+        if found := (await self._replica.reads.read(select))[1]:
             return Result(self.id, name, None, type).decode(found[0], "plain")
         raise QuestionExpired(self.id, name)
 

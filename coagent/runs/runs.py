@@ -12,7 +12,7 @@ from coagent.decisions import decide, written
 from coagent.errors import InvalidState, InvalidValue, NotFound
 from coagent.machine.planning import Retry
 from coagent.machine.runs import Answer, Fork, open_waits, owner_of
-from coagent.replica.blobs import carry_value
+from coagent.replica.carrying import carry_value
 from coagent.replica.replica import Replica
 from coagent.runs import journal, views
 from coagent.runs.ownership import Ownership
@@ -33,8 +33,7 @@ class Runs:
     async def get(self, id: str, *, fresh: bool = True) -> RunInfo:
         """With its steps. Raises `NotFound` for an unknown id."""
         replica, id = self._replica, _id(id)
-        if fresh:
-            await replica.catch_up()
+        await replica.reads.catch_up(fresh)
         row, recorded = await journal.load(replica, id)
         waits = dict(row.waits or {})
         questions = {q.name: q for q in await views.read_questions(replica, [(id, name) for name in waits])}
@@ -57,15 +56,14 @@ class Runs:
             raise InvalidValue(f"status must be one of {', '.join(get_args(RunStatus))}, not {status!r}.")
         start = checks.integer(offset, "offset", minimum=0)
         end = None if limit is None else start + checks.integer(limit, "limit", minimum=0)
-        await self._replica.catch_up() if fresh else self._replica.check()
+        await self._replica.reads.catch_up(fresh)
         state = self._replica.state
         ids = (id for id in state.runs if status is None or views.status_of(state, id) == status)
         return [views.run_info(state, id) for id in islice(ids, start, end)]
 
     async def questions(self, *, fresh: bool = True) -> builtins.list[Question]:
         """Those that wait for an answer, oldest first."""
-        if fresh:
-            await self._replica.catch_up()
+        await self._replica.reads.catch_up(fresh)
         state = self._replica.state
         asking = [id for id in state.asking if not views.is_over(state, id)]
         wanted = [(id, name) for id in asking for name in open_waits(state.runs[id])]
@@ -94,7 +92,7 @@ class Runs:
         inside = replica.owned_runs.get(id)
         if inside and inside[0] in fences.current(replica):
             return await _settle(inside[1], name, data)
-        await replica.catch_up()
+        await replica.reads.catch_up()
         journal.find_run(replica.state, id)
         ownership = Ownership(replica, id, RESOLVING_TTL, "if_dead", None)
         await ownership.take()
@@ -115,7 +113,7 @@ class Runs:
     async def fork(self, id: str, new_id: str, *, before: str) -> RunInfo:
         """Make a run that has recorded what this one had before the step `before`."""
         replica, id, new_id = self._replica, _id(id), _id(new_id)
-        await replica.catch_up()
+        await replica.reads.catch_up()
         row, recorded = await journal.load(replica, id)
         names = views.in_order(row, recorded)
         if checks.name(before, "before") not in names:

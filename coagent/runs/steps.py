@@ -4,7 +4,6 @@ import asyncio
 from typing import Any
 
 from coagent import callbacks
-from coagent.board.claim import describe
 from coagent.errors import (
     LeaseLost,
     OutcomeUnknown,
@@ -14,6 +13,7 @@ from coagent.errors import (
     UndoFailed,
     VersionConflict,
 )
+from coagent.failures import describe
 from coagent.runs.passes import Function, Pass
 from coagent.runs.results import Result
 from coagent.transactions import Transaction

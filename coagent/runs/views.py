@@ -1,7 +1,7 @@
 """Runs, steps and questions as those who inspect them see them."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from coagent import values
 from coagent.machine.bulk import Held
 from coagent.machine.runs import open_waits, owner_of
 from coagent.machine.state import FINISHED, RunRow, State, WaitRow, WaitStatus
+from coagent.replica.clock import as_datetime
 from coagent.replica.replica import Replica
 from coagent.runs.journal import Journal, Step, StepKind
 
@@ -55,10 +56,6 @@ class Question:
     answered_at: datetime | None
 
 
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
-
-
 def is_over(state: State, id: str) -> bool:
     """Whether nothing will read an answer now."""
     run, task = state.runs[id], state.board.tasks.get(id)
@@ -82,7 +79,7 @@ def status_of(state: State, id: str) -> RunStatus:
 def run_info(state: State, id: str, steps: list[StepInfo] | None = None) -> RunInfo:
     run, owner = state.runs[id], owner_of(state, id)
     status, holder = status_of(state, id), owner.agent if owner else None
-    return RunInfo(id, status, run.error, holder, run.author, _time(run.time), run.forked_from, steps)
+    return RunInfo(id, status, run.error, holder, run.author, as_datetime(run.time), run.forked_from, steps)
 
 
 def in_order(run: RunRow, journal: Journal) -> list[str]:
@@ -102,7 +99,7 @@ def step_info(name: str, step: Step, is_owned: bool) -> StepInfo:
         status = "done"
     result = values.decode(step.result) if step.outcome == "done" else None
     errors = [*step.errors, *([step.undo_error] if step.undo_error else [])]
-    return StepInfo(name, step.kind, status, result, errors, step.author, _time(step.time))
+    return StepInfo(name, step.kind, status, result, errors, step.author, as_datetime(step.time))
 
 
 def wait_info(name: str, wait: WaitRow, question: Question | None, is_over: bool) -> StepInfo:
@@ -112,7 +109,7 @@ def wait_info(name: str, wait: WaitRow, question: Question | None, is_over: bool
     status = "abandoned" if is_over and status == "waiting" else status
     kind: StepKind = "question" if question else "sleep"
     answer = question.answer if question else None
-    return StepInfo(name, kind, status, answer, [], wait.answered_by, _time(wait.ended or wait.time))
+    return StepInfo(name, kind, status, answer, [], wait.answered_by, as_datetime(wait.ended or wait.time))
 
 
 async def read_questions(replica: Replica, wanted: list[tuple[str, str]]) -> list[Question]:
@@ -124,18 +121,18 @@ async def read_questions(replica: Replica, wanted: list[tuple[str, str]]) -> lis
         nothing = values.encode(None)
         return waits, [held or nothing for *_, wait in waits for held in (wait.prompt, wait.answer)]
 
-    waits, found = await replica.read(select)
+    waits, found = await replica.reads.read(select)
     return [
         Question(
             id,
             name,
             values.decode(prompt),
             wait.status,
-            _time(wait.time),
-            None if wait.due is None else replica.moment(wait.due),
+            as_datetime(wait.time),
+            None if wait.due is None else replica.clock.moment(wait.due),
             values.decode(answer),
             wait.answered_by,
-            _time(wait.ended) if wait.answered_by and wait.ended else None,
+            as_datetime(wait.ended) if wait.answered_by and wait.ended else None,
         )
         for (id, name, wait), prompt, answer in zip(waits, found[::2], found[1::2], strict=True)
     ]

@@ -9,7 +9,7 @@ from coagent.decisions import decide
 from coagent.errors import InvalidState, LeaseLost, RunChanged, Suspended
 from coagent.machine.runs import BeginWait, Park
 from coagent.machine.state import WaitRow
-from coagent.replica.blobs import carry_value
+from coagent.replica.carrying import carry_value
 from coagent.runs.journal import StepKind, find_run
 from coagent.runs.passes import Pass
 

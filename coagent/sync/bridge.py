@@ -85,7 +85,7 @@ def call(replica: Replica, start: Callable[[], Awaitable[T]]) -> T:
         finally:
             blocks = fences.ambient.get()
 
-    if replica.loop.is_closed():
+    if replica.loop.is_closed() or replica.is_inherited:
         replica.check()
     future = asyncio.run_coroutine_threadsafe(run(), replica.loop)
     future.add_done_callback(lambda _: waiting.jobs.put(None))

@@ -73,9 +73,6 @@ class Folding(RuleBasedStateMachine):
         leases, tickets = self.state.leases, {}
         for lease in sorted(leases.rows.values(), key=lambda lease: lease.ticket):
             assert leases.find(lease.ticket) is leases.rows[lease.token] is lease
-            assert set(lease.nested or ()) == {
-                o.ticket for o in leases.rows.values() if lease.token in o.within
-            }
             assert set(lease.owned or ()) == {
                 o.ticket for o in leases.rows.values() if o.owner == lease.token
             }

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from coagent import Indeterminate, Unavailable, Workspace
-from coagent.replica.blobs import INLINE_BYTES
+from coagent.replica.carrying import INLINE_BYTES
 from coagent_simulations import linearizability
 from coagent_simulations.history import Journal, Operation, Violation
 from coagent_simulations.linearizability import Call

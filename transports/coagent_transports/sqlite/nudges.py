@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import socket
+from weakref import WeakSet
 
 from ..bell import Bell
 from .locks import Locks
@@ -11,6 +12,8 @@ from .locks import Locks
 POLL_SECONDS = 0.25
 POLL_SECONDS_WITHOUT_SOCKET = 0.02
 MAX_UNHEEDED = 16
+MAX_KEPT = 128  # in the whole process, whose connections would otherwise hold a socket for each pair
+_kept: WeakSet[socket.socket] = WeakSet()
 
 
 def _datagram_socket() -> socket.socket:
@@ -89,14 +92,21 @@ class Nudges(Bell):
 
     def _nudge(self, name: str) -> None:
         try:
-            if name not in self._peers:
-                self._peers[name] = _datagram_socket()
-                self._peers[name].connect(f"{self._folder}/{name}")
-            self._peers[name].send(b"!")
+            if name in self._peers:
+                self._peers[name].send(b"!")
+            elif len(_kept) < MAX_KEPT:
+                _kept.add(peer := _datagram_socket())
+                self._peers[name] = peer
+                peer.connect(f"{self._folder}/{name}")
+                peer.send(b"!")
+            else:
+                with _datagram_socket() as passing:
+                    passing.sendto(b"!", f"{self._folder}/{name}")
         except BlockingIOError:
             pass  # it has nudges waiting already
         except OSError as error:
-            self._peers.pop(name).close()
+            if name in self._peers:
+                self._peers.pop(name).close()
             if isinstance(error, ConnectionRefusedError):  # its process is dead
                 self._remove(name)
 
