@@ -36,7 +36,7 @@ async def test_a_fact_is_found_by_meaning_and_only_as_it_is_now(ws):
 
 
 async def test_nearly_all_evidence_of_a_long_conversation_is_recalled(locomo):
-    shares = (await recall(locomo[1], [2000], select=Semantic()))[2000]
+    shares = (await recall(locomo[0], [2000], select=Semantic()))[2000]
     assert sum(ours for _, ours in shares) / len(shares) >= 0.9
 
 
