@@ -130,7 +130,7 @@ async def of_latency(ws: Workspace) -> Check:
     times = []
     for _ in range(SAMPLES):
         start = time.perf_counter()
-        await ws._replica.barrier()  # a real write that changes nothing
+        await ws._replica.reads.barrier()  # a real write that changes nothing
         times.append(time.perf_counter() - start)
     median = statistics.median(times)
     detail = f"a write takes {median * 1000:.1f} ms (slowest of {SAMPLES}: {max(times) * 1000:.1f} ms)"
