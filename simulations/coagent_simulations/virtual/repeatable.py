@@ -55,6 +55,7 @@ def repeatable(seed: int) -> Iterator[None]:
         ):
             yield
     finally:
+        gc.collect()  # now, while it is quick: the next seed would freeze this one's garbage
         gc.unfreeze()
         random.setstate(random_state)
         if was_collecting:

@@ -60,13 +60,16 @@ class Scenario:
 
 def run(scenario: Scenario, seed: int) -> History:
     with TemporaryDirectory(prefix="coagent-sim-") as folder, repeatable(seed):
-        world = World(scenario, Random(f"world {seed}"), Path(folder))
-        with probing(lambda: world.running().journal, world.adopt):
-            try:
-                world.play()
-                return History(world.events)
-            finally:
-                world.unwind()
+        return _play(World(scenario, Random(f"world {seed}"), Path(folder)))
+
+
+def _play(world: "World") -> History:
+    with probing(lambda: world.running().journal, world.adopt):
+        try:
+            world.play()
+            return History(world.events)
+        finally:
+            world.unwind()
 
 
 class World:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from coagent import InvalidState, NotFound
+from coagent import NotFound
 from coagent_simulations.history import History, Operation, Violation
 from coagent_simulations.linearizability import ILLEGAL, Call
 from coagent_simulations.workload.actor import Actor, as_call, judge
@@ -34,8 +34,7 @@ async def reread(actor: Actor, name: str | None = None) -> None:
 
 async def publish(actor: Actor) -> None:
     name, label = actor.current("artifact"), actor.label()
-    # The upload of a writer that is forgotten meanwhile lapses.
-    with suppress(InvalidState), actor.call("artifacts.put", list=name, items=[label]):
+    with actor.call("artifacts.put", list=name, items=[label]):
         await actor.ws.artifacts.put(name, actor.pad(label).encode())
     await actor.think()
     await _fetch(actor, name)
