@@ -1,0 +1,110 @@
+"""A framework's whole state, saved again and again: a thread in which each message says what changed.
+
+A save names the one that it follows, and is refused unless that is still the last. The whole state is written
+anew once the changes outweigh it, so a load reads little however many saves there were.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from coagent import CoagentError, Thread, ThreadChanged, values
+
+Path = tuple[Any, ...]
+Change = tuple[str, Path, Any]
+
+ENTRY_BYTES = 100  # what a save costs besides its changes
+
+
+class StaleState(CoagentError):
+    """Someone else has stored state that this caller has not loaded."""
+
+
+@dataclass(frozen=True)
+class Save:
+    id: str
+    index: int  # in the thread
+    base: int  # the index of the last save that has the whole state
+    weight: int  # the bytes of the changes since then
+    state: Any  # never changed: the next save is compared with it
+
+    def copy_of_state(self) -> Any:
+        return values.decode(values.encode(self.state))
+
+
+async def load(thread: Thread) -> Save | None:
+    while last := await thread.history(-1):
+        index, entry = last[0].index, last[0].value
+        chain = await thread.history(entry["base"], index + 1)
+        if chain and chain[-1].value["id"] == entry["id"]:  # or it was deleted between the two reads
+            root: dict[str, Any] = {}
+            for message in chain:
+                for change in message.value["changes"]:
+                    _apply(root, change)
+            return Save(entry["id"], index, entry["base"], entry["weight"], root["state"])
+    return None
+
+
+async def save(thread: Thread, state: Any, after: Save | None, label: str = "") -> Save:
+    data = values.encode(state)
+    state, index, weight = values.decode(data), after.index + 1 if after else 0, 0
+    if after:
+        base, changes = after.base, list(_changes(after.state, state, ("state",)))
+        weight = after.weight + len(values.encode(changes)) + ENTRY_BYTES
+    if not after or weight > 2 * len(data):
+        base, changes, weight = index, [("set", ("state",), state)], 0
+    entry = {"id": (id := uuid4().hex), "label": label, "base": base, "weight": weight, "changes": changes}
+    # The length alone would pass a thread that was deleted and has grown again.
+    if after and [last.value["id"] for last in await thread.history(-1)] != [after.id]:
+        raise stale(thread.name)
+    try:
+        await thread.append(entry, expect=index)
+    except ThreadChanged:
+        raise stale(thread.name) from None
+    return Save(id, index, base, weight, state)
+
+
+def stale(name: str) -> StaleState:
+    return StaleState(
+        f"Someone else has saved or deleted {name!r}, and this caller has not loaded it since. "
+        "Nothing was saved. Load it, and go on from there."
+    )
+
+
+def _changes(old: Any, new: Any, path: Path) -> Iterator[Change]:
+    kind = type(new)
+    if type(old) is not kind:
+        yield "set", path, new
+    elif kind is dict and (kept := [key for key in old if key in new]) == list(new)[: len(kept)]:
+        yield from (("drop", (*path, key), None) for key in old if key not in new)
+        for key, value in new.items():
+            if key in old:
+                yield from _changes(old[key], value, (*path, key))
+            else:
+                yield "set", (*path, key), value
+    elif kind is list:
+        for index, (before, value) in enumerate(zip(old, new, strict=False)):
+            yield from _changes(before, value, (*path, index))
+        if len(new) != len(old):
+            yield ("extend", path, new[len(old) :]) if len(new) > len(old) else ("cut", path, len(new))
+    elif kind is str:
+        if new != old:
+            yield ("extend", path, new[len(old) :]) if new.startswith(old) else ("set", path, new)
+    elif values.encode(old) != values.encode(new):  # `==` takes (1,) for (True,), and no NaN for itself
+        yield "set", path, new
+
+
+def _apply(root: Any, change: Change) -> None:
+    action, (*way, key), value = change
+    for step in way:
+        root = root[step]
+    match action:
+        case "set":
+            root[key] = value
+        case "drop":
+            del root[key]
+        case "extend":
+            root[key] += value
+        case "cut":
+            del root[key][value:]

@@ -1,0 +1,209 @@
+import asyncio
+import json
+from datetime import date
+
+import pytest
+from crewai import Agent, BaseLLM, Crew, Task
+from crewai.flow import Flow, human_feedback, listen, persist, start
+from crewai.flow.async_feedback import HumanFeedbackPending
+from pydantic import BaseModel
+
+import coagent
+from coagent.integrations import crewai as adapter
+from coagent.integrations.crewai import CoagentFlowPersistence, StaleState, tools
+from tests.support.processes import Child
+
+
+class Scripted(BaseLLM):
+    replies: list
+    native: bool = True
+
+    def supports_function_calling(self):
+        return self.native
+
+    def call(self, messages, *arguments, **options):
+        reply = self.replies.pop(0)
+        if isinstance(reply, str):
+            return reply if self.native else f"Thought: Done.\nFinal Answer: {reply}"
+        name, given = reply[0], json.dumps(reply[1])
+        if self.native:
+            return [{"id": str(len(self.replies)), "function": {"name": name, "arguments": given}}]
+        return f"Thought: Next.\nAction: {name}\nAction Input: {given}"
+
+
+def ask_crew(*replies, tools=(), native=True):
+    llm = Scripted(model="scripted", replies=list(replies), native=native)
+    agent = Agent(role="Clerk", goal="Work", backstory="Careful", llm=llm, tools=list(tools))
+    task = Task(description="Work.", expected_output="A word", agent=agent)
+    return Crew(agents=[agent], tasks=[task], cache=True).kickoff().raw
+
+
+@pytest.fixture
+def ws(workspace):
+    with coagent.sync.connect("memory://crewai", workspace) as opened:
+        yield opened
+
+
+class Article(BaseModel):
+    id: str = ""
+    draft: str = ""
+    review: str = ""
+
+
+def article_flow(ws, draft, review):
+    @persist(CoagentFlowPersistence(ws))
+    class Writing(Flow[Article]):
+        @start()
+        def write(self):
+            self.state.draft = self.state.draft or draft()
+
+        @listen(write)
+        def check(self):
+            self.state.review = review(self.state.draft)
+
+    return Writing()
+
+
+async def write_and_die(parent, url, workspace):
+    with coagent.sync.connect(url, workspace) as ws:
+        flow = article_flow(ws, lambda: ask_crew("A draft."), lambda draft: parent.die())
+        await flow.kickoff_async(inputs={"id": "article"})
+
+
+async def test_another_process_carries_on_the_flow(shared_url, workspace):
+    with Child(write_and_die, shared_url, workspace) as child:
+        await child.reports()
+
+    with coagent.sync.connect(shared_url, workspace) as ws:
+        flow = article_flow(ws, lambda: "Written twice.", lambda draft: f"{draft} {ask_crew('Good.')}")
+        await flow.kickoff_async(inputs={"id": "article"})
+
+        assert CoagentFlowPersistence(ws).load_state("article")["review"] == "A draft. Good."
+        assert [save["label"] for save in ws.thread("crewai/article").messages()] == [
+            "write",
+            "write",
+            "check",
+        ]
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_the_agent_works_the_board_and_no_answer_is_cached(shared_url, workspace, native):
+    with coagent.sync.connect(shared_url, workspace) as ws:
+        ws.board.add_many([{"title": "Check", "id": "a"}, {"title": "Pay", "id": "b"}])
+
+        ask_crew(
+            ("claim_task", {}),
+            ("finish_task", {"id": "a", "result": "checked"}),
+            ("claim_task", {}),
+            ("set_fact", {"case": "c", "field": "refund", "value": 40}),
+            ("finish_task", {"id": "b", "result": "paid"}),
+            "Done.",
+            tools=tools(ws),
+            native=native,
+        )
+
+        assert [ws.board.get(id).result for id in "ab"] == ["checked", "paid"]
+        assert ws.case("c").get("refund") == 40
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["one persistence", "two"])
+@pytest.mark.parametrize("inputs", [{"id": "count"}, None], ids=["resumed", "begun"])
+async def test_a_flow_that_was_overtaken_cannot_save(ws, shared, inputs):
+    waiting, overtaken, persistence = asyncio.Event(), asyncio.Event(), CoagentFlowPersistence(ws)
+
+    @persist(persistence)
+    class Race(Flow):
+        @start()
+        def begin(self):
+            pass
+
+        @listen(begin)
+        async def finish(self):
+            self.state["winner"] = "fast" if waiting.is_set() else "slow"
+            if not waiting.is_set():
+                waiting.set()
+                await overtaken.wait()
+
+    slow = asyncio.create_task((first := Race()).kickoff_async(inputs=inputs))
+    await waiting.wait()
+    fast = Race() if shared else Race(persistence=CoagentFlowPersistence(ws))
+    await fast.kickoff_async(inputs={"id": first.flow_id})
+    overtaken.set()
+
+    with pytest.raises(RuntimeError, match="has not loaded") as raised:
+        await slow
+    assert isinstance(raised.value.__cause__, StaleState)
+    assert persistence.load_state(first.flow_id)["winner"] == "fast"
+
+
+def test_parallel_methods_and_repeated_kickoffs_are_no_conflict(ws, monkeypatch):
+    monkeypatch.setattr(adapter, "CACHED_STATES", 0)
+
+    @persist(persistence := CoagentFlowPersistence(ws))
+    class Fan(Flow):
+        @start()
+        def begin(self):
+            self.state["runs"] = self.state.get("runs", 0) + 1
+
+        @listen(begin)
+        def left(self):
+            self.state["left"] = date(2027, 1, 2)
+
+        @listen(begin)
+        def right(self):
+            self.state["right"] = {1, 2}
+
+    (flow := Fan()).kickoff(inputs={"id": "fan"})
+    flow.kickoff()
+    Fan().kickoff(inputs={"id": "fan"})
+
+    assert persistence.load_state("fan") == {
+        "id": "fan",
+        "runs": 3,
+        "left": date(2027, 1, 2),
+        "right": {1, 2},
+    }
+
+
+class Later:
+    def request_feedback(self, context, flow):
+        raise HumanFeedbackPending(context=context)
+
+
+class Approval(Flow):
+    @start()
+    @human_feedback(message="Refund?", provider=Later())
+    def propose(self):
+        self.state["refund"] = 40
+        return "Refund 40"
+
+    @listen(propose)
+    def pay(self, answer):
+        return self.state["refund"], answer.feedback
+
+
+def test_a_paused_flow_is_resumed_once(ws):
+    Approval(persistence=CoagentFlowPersistence(ws)).kickoff(inputs={"id": "refund"})
+    one, other = (Approval.from_pending("refund", CoagentFlowPersistence(ws)) for _ in range(2))
+
+    assert one.resume("yes") == (40, "yes")
+
+    with pytest.raises(StaleState):
+        other.resume("no")
+    assert CoagentFlowPersistence(ws).load_pending_feedback("refund") is None
+
+
+def test_state_that_cannot_be_stored_is_refused_and_the_last_save_stays(ws):
+    persistence = CoagentFlowPersistence(ws)
+    persistence.save_state("f", "first", {"id": "f"})
+
+    with pytest.raises(coagent.InvalidValue, match="client"):
+        persistence.save_state("f", "second", {"id": "f", "client": object()})
+    assert persistence.load_state("f") == {"id": "f"} and persistence.load_state("unknown") is None
+
+
+@pytest.mark.parametrize("make", [CoagentFlowPersistence, tools])
+async def test_an_async_workspace_is_refused(make):
+    async with coagent.connect("memory://crewai") as ws:
+        with pytest.raises(coagent.InvalidValue, match=r"sync\.connect"):
+            make(ws)
