@@ -82,6 +82,7 @@ class Settle(_Action):
     choice: str | Typed  # the id of the one to keep, or a new value
 
     async def do(self, ws: Workspace) -> str:
+        await ws.refresh()  # while cut off this refuses, where a write would wait unseen
         case = await (ws.case(self.name) if self.kind == "case" else ws.board.card(self.name))
         current = {fact.id: fact for fact in case.values(self.field)}
         if not current.keys() & self.replaces:
@@ -90,7 +91,7 @@ class Settle(_Action):
             case.set(self.field, self.choice.value(), replaces=self.replaces)
         elif kept := current.get(self.choice):
             # Written anew: two people who each only dropped the other's choice would leave no value.
-            ttl = kept.expires and max((kept.expires - datetime.now(UTC)).total_seconds(), 0.001)
+            ttl = max((kept.expires - datetime.now(UTC)).total_seconds(), 0.001) if kept.expires else None
             case.set(self.field, kept.value, source=kept.source, ttl=ttl, replaces=self.replaces)
         else:
             raise InvalidState(f"Someone replaced that value of {self.field!r} first. Nothing was written.")

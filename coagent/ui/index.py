@@ -52,6 +52,7 @@ class Index:
         self.referrers: dict[str, dict[str, None]] = {}  # the dependents and children of each task
         self.cases: dict[str, None] = {}
         self.conflicts: dict[str, list[str]] = {}  # the fields, by case
+        self._expiring: set[str] = set()  # cases with a conflict that time alone may end
         self.runs: dict[str, RunInfo] = {}
         self.unknown: dict[str, list[str]] = {}  # the effects whose outcome is unknown, by run
         self.stale: dict[tuple[str, str], None] = {}  # by kind and name; the newest is read first
@@ -85,7 +86,7 @@ class Index:
 
     def doubt_conflicts(self) -> None:
         """A value with a ttl runs out, and so ends a conflict, with no event."""
-        self.stale.update({("case", name): None for name in self.conflicts})
+        self.stale.update({("case", name): None for name in self._expiring})
 
     async def read_stale(self) -> None:
         """Tasks are cheap, and all are read. Of the rest, as many as fit in a slice of time."""
@@ -131,8 +132,11 @@ class Index:
                 del self.referrers[other]
 
     async def _read_case(self, name: str) -> None:
-        fields = list((await self._ws.case(name, fresh=False)).conflicts()) if name in self.cases else []
-        _keep_if_any(self.conflicts, name, fields)
+        found = (await self._ws.case(name, fresh=False)).conflicts() if name in self.cases else {}
+        _keep_if_any(self.conflicts, name, list(found))
+        self._expiring.discard(name)
+        if any(fact.expires for facts in found.values() for fact in facts):
+            self._expiring.add(name)
 
     async def _read_run(self, id: str) -> None:
         run = None

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
+from operator import attrgetter
 
 from coagent import Event, EventsMissed, Indeterminate, Unavailable, Workspace
 from coagent.ui.index import Index
@@ -12,11 +13,13 @@ RECENT = 500  # events in the activity feed
 PAUSE = 0.1  # the least time between notices
 PROBE = 3.0  # how often we ask whether the store answers, and how long it gets
 
+_gist = attrgetter("kind", "name", "action", "author")
+
 
 class Live:
     def __init__(self, ws: Workspace) -> None:
         self.ws, self.index = ws, Index(ws)
-        self.events: deque[Event] = deque(maxlen=RECENT)
+        self.events: deque[tuple[Event, int]] = deque(maxlen=RECENT)  # each with how often it happened
         self.in_reach = True
         self._cursor = ws.cursor  # the index is loaded after this
         self._changed, self._next_notice = asyncio.Event(), asyncio.Event()
@@ -42,12 +45,19 @@ class Live:
         async with aclosing(self.ws.watch(after)) as events:
             async for event in events:
                 if event.action != "renewed":
-                    self.events.append(event)
+                    self._remember(event)
                 self._changed.set()
                 if event.cursor > self._cursor:
                     if event.kind == "workspace":
                         return
                     self.index.notice(event)
+
+    def _remember(self, event: Event) -> None:
+        """A repeat takes the place of the last event, so that one busy writer does not fill the feed."""
+        times = 1
+        if self.events and _gist(self.events[-1][0]) == _gist(event):
+            times += self.events.pop()[1]
+        self.events.append((event, times))
 
     async def update(self) -> None:
         while True:
@@ -70,8 +80,7 @@ class Live:
                 self.in_reach = True
             except (TimeoutError, Unavailable, Indeterminate):
                 self.in_reach = False
-            if not self.index.stale:
-                self.index.doubt_conflicts()
+            self.index.doubt_conflicts()
             self._changed.set()
             self._notify()
 

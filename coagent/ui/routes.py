@@ -19,8 +19,7 @@ BODY_BYTES = 1024 * 1024
 STATIC = Path(__file__).parent / "static"
 # Not from `mimetypes`: some systems call scripts plain text, and browsers then refuse them.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
-_STATUSES = {(InvalidValue, *_MALFORMED): 400, (NotFound,): 404, (LimitExceeded,): 413, (Unavailable,): 503}
+_STATUSES = {InvalidValue: 400, msgspec.DecodeError: 400, NotFound: 404, LimitExceeded: 413, Unavailable: 503}
 _ACTIONS: msgspec.json.Decoder[Action] = msgspec.json.Decoder(Action)
 
 
@@ -75,4 +74,4 @@ def application(live: Live) -> Starlette:
         Route("/read/{view}", read),
         Route("/{name:path}", file),
     ]
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys((CoagentError, *_MALFORMED), _refuse))
+    return Starlette(routes=routes, exception_handlers={CoagentError: _refuse, msgspec.DecodeError: _refuse})

@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 Data = dict[str, Any]
 
 CHARACTERS = 10_000
+ONE_LINE = 60
 
 
 def value(held: object) -> Data:
@@ -23,6 +24,7 @@ def value(held: object) -> Data:
     else:
         pieces = json.JSONEncoder(ensure_ascii=False, indent=2).iterencode(data)
         text = "".join(islice(pieces, CHARACTERS + 1))
+        text = json.dumps(data, ensure_ascii=False) if len(text) <= ONE_LINE else text
     kind = "None" if held is None else type(held).__name__
     return {"text": clip(text, CHARACTERS), "type": kind, "clipped": len(text) > CHARACTERS}
 

@@ -29,11 +29,14 @@ class Query(Struct, forbid_unknown_fields=True):
         return (lambda text: all(word in text for word in words)) if words else lambda _: True
 
 
+async def _questions_of(live: Live, run: str) -> list[Data]:
+    return [shown.question(asked) for asked in await live.ws.runs.questions(fresh=False) if asked.run == run]
+
+
 async def summary(live: Live, query: Query) -> Data:
     ws, index = live.ws, live.index
     return {
         "workspace": ws.name,
-        "agent": ws.agent,
         "in_reach": live.in_reach,
         "overview": await ws.overview(fresh=False),
         "questions": len(await ws.runs.questions(fresh=False)),
@@ -105,6 +108,8 @@ async def task(live: Live, query: Query) -> Data:
             query.limit,
         ),
         "run": index.runs.get(id),
+        "questions": await _questions_of(live, id),
+        "unknown": index.unknown.get(id, []),
         "card": shown.case(await ws.board.card(id, fresh=False), query.limit),
     }
 
@@ -133,7 +138,7 @@ async def runs(live: Live, query: Query) -> Data:
 
 async def run(live: Live, query: Query) -> Data:
     found = await live.ws.runs.get(query.name, fresh=False)
-    steps, questions = found.steps or [], await live.ws.runs.questions(fresh=False)
+    steps = found.steps or []
     last = steps[-query.limit :]
     open_earlier = (step for step in steps[: -query.limit] if step.status in ("unknown", "failed", "waiting"))
     listed = [*islice(open_earlier, query.limit), *last]
@@ -141,7 +146,7 @@ async def run(live: Live, query: Query) -> Data:
         **fields(found, "id", "status", "error", "owner", "author", "time", "forked_from"),
         "is_task": found.id in live.index.tasks,
         "steps": {"items": [shown.step(step) for step in listed], "total": len(steps)},
-        "questions": [shown.question(asked) for asked in questions if asked.run == found.id],
+        "questions": await _questions_of(live, found.id),
     }
 
 
@@ -160,11 +165,11 @@ async def leases(live: Live, query: Query) -> Data:
 async def activity(live: Live, query: Query) -> Data:
     matches, tasks = query.matcher(), live.index.tasks
     rows = []
-    for event in reversed(live.events):
+    for event, times in reversed(live.events):
         entry = tasks.get(event.name) if event.kind in ("task", "card") else None
         title = entry.brief.title if entry else ""
         if matches(f"{event.kind} {event.name} {event.action} {event.author or ''} {title}".casefold()):
-            rows.append({"event": event, "title": title})
+            rows.append({"event": event, "times": times, "title": title})
     return page(rows, query.limit)
 
 

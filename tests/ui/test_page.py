@@ -66,6 +66,13 @@ async def test_a_task_is_followed_live_then_retried_and_cancelled(ws, dashboard,
 
     await go(page, "Activity")
     await expect(page.get_by_role("row").nth(1)).to_contain_text("cancelled")
+    await page.get_by_role("row").nth(1).get_by_role("link").click()
+    await expect(region(drawer, "Attempts")).to_be_visible()
+    await ws.board.cancel("report")
+    for id in ("report", "fetch"):
+        await ws.delete("task", id)
+    await expect(drawer).to_contain_text("There is no task 'fetch'")
+    await expect(region(drawer, "Attempts")).to_have_count(0)
 
 
 async def test_an_answer_being_typed_survives_updates_and_other_views(ws, dashboard, page, ask, disagree):
@@ -93,7 +100,7 @@ async def test_an_answer_being_typed_survives_updates_and_other_views(ws, dashbo
 
 async def test_no_is_false_and_a_refused_answer_stays_in_its_field(ws, dashboard, page, ask):
     await ask("refund", "Refund $40?")
-    await page.goto(f"{dashboard}#view=runs")
+    await page.goto(f"{dashboard}#task=refund")
     await page.get_by_label("Another answer").fill("{oops")
     await page.get_by_label("Send as").select_option("json")
     await button(page, "Answer").click()
@@ -194,3 +201,21 @@ async def test_a_parent_that_comes_after_its_own_subtask_is_drawn(ws, dashboard,
     await expect(page.locator(".edge")).to_have_count(2)
     part, whole = [await page.get_by_title(title, exact=True).bounding_box() for title in ("Part", "Whole")]
     assert part["x"] < whole["x"]
+
+
+async def test_a_click_meant_for_a_question_that_just_went_does_not_answer_the_next(ws, dashboard, page, ask):
+    await ask("small", "Refund $4?")
+    await ask("large", "Refund $4,000?")
+    await page.goto(f"{dashboard}#view=attention")
+    await button(page, "Yes").first.hover()
+    await page.evaluate("() => { const now = Date.now(); Date.now = () => now; }")
+    await ws.runs.answer("small", "approve", True)
+    await expect(button(page, "Yes")).to_have_count(1)
+    await page.mouse.down()
+    await page.mouse.up()
+    await expect(page.get_by_text("The page changed as you clicked")).to_be_visible()
+    assert [question.run for question in await ws.runs.questions()] == ["large"]
+
+    await page.evaluate("() => { const later = Date.now() + 1000; Date.now = () => later; }")
+    await button(page, "Yes").click()
+    await expect(page.get_by_text("Answered true")).to_be_visible()

@@ -28,7 +28,14 @@ async def until(client, view, holds, **query):
 
 def keep(fact, facts):
     shown = [each.id for each in facts]
-    return dict(action="settle", kind="case", name="c", field="f", replaces=shown, choice=fact.id)
+    return {
+        "action": "settle",
+        "kind": "case",
+        "name": "c",
+        "field": "f",
+        "replaces": shown,
+        "choice": fact.id,
+    }
 
 
 async def test_every_request_needs_the_token_and_our_host_and_origin(ws, client, dashboard):
@@ -46,7 +53,7 @@ async def test_every_request_needs_the_token_and_our_host_and_origin(ws, client,
             await client.get(base + p, headers=headers) for p in ("", "main.js", "read/board", "changes")
         ]
         responses.append(
-            await client.post(f"{base}act", headers=headers, json=dict(action="cancel", task="a"))
+            await client.post(f"{base}act", headers=headers, json={"action": "cancel", "task": "a"})
         )
         assert [response.status_code for response in responses] == [403] * 5, (base, headers)
     assert (await ws.board.get("a")).status == "ready"
@@ -79,7 +86,7 @@ async def test_a_late_answer_is_told_who_was_first(ws, client, ask):
     await ws.runs.answer("refund", "approve", 1)
     answer = {"text": "true", "format": "json"}
     response = await client.post(
-        "act", json=dict(action="answer", run="refund", name="approve", answer=answer)
+        "act", json={"action": "answer", "run": "refund", "name": "approve", "answer": answer}
     )
     assert response.json() == {"error": "worker answered 1 first, so yours was not recorded."}
 
@@ -160,3 +167,29 @@ async def test_the_command_prints_its_url_and_stops_cleanly_under_an_open_page(t
             if process.returncode is None:
                 process.kill()
                 await process.wait()
+
+
+async def test_a_conflict_goes_when_a_value_runs_out(ws, serving, store, monkeypatch):
+    monkeypatch.setattr(live, "PROBE", 0.2)
+    async with serving(store) as url, httpx2.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
+        (await ws.case("c")).set("f", "lasting")
+        (await ws.case("c")).set("f", "passing", ttl=0.5)
+        await ws.flush()
+        await until(client, "activity", lambda feed: [row["times"] for row in feed["items"]] == [2])
+        await until(client, "case", lambda case: case["conflicts"]["total"] == 0, name="c")
+        await until(client, "summary", lambda summary: summary["conflicts"] == 0)
+
+
+async def test_it_goes_on_when_the_log_no_longer_holds_the_recent_changes(ws, serving, store):
+    await ws.board.add("Before")
+    await ws.compact()
+    async with serving(store) as url, httpx2.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
+        await ws.board.add("After")
+        await until(client, "board", lambda board: board["columns"]["ready"]["total"] == 2)
+
+
+async def test_a_workspace_that_is_restored_under_it_is_shown(ws, client, tmp_path):
+    async with coagent.connect(str(tmp_path / "copy.db")) as source:
+        await source.board.add("Restored")
+    await ws.restore(tmp_path / "copy.db")
+    await until(client, "board", lambda board: board["columns"]["ready"]["total"] == 1)

@@ -10,10 +10,19 @@ async function request(url, options) {
   const response = await fetch(url, options);
   if (response.ok) return response.json();
   const isOurs = response.headers.get("content-type") === "application/json";
-  throw new Refused(isOurs ? (await response.json()).error : await response.text());
+  const message = isOurs ? (await response.json()).error : await response.text();
+  throw Object.assign(new Refused(message), { status: response.status });
 }
 
 export const read = (view, query = {}) => request(`read/${view}?${new URLSearchParams(query)}`);
+
+/** Gives `{missing: why}` for what does not exist, or no longer does. */
+export function readIfThere(view, query) {
+  return read(view, query).catch((error) => {
+    if (error.status === 404) return { missing: error.message };
+    throw error;
+  });
+}
 
 export const toasts = new Set();
 
@@ -24,9 +33,7 @@ export async function act(form, action) {
   for (const toast of toasts) if (toast.form === form.key) toasts.delete(toast);
   try {
     const headers = { "content-type": "application/json" };
-    const toast = await request("act", { method: "POST", headers, body: JSON.stringify(action) });
-    toasts.add(toast);
-    setTimeout(() => dismiss(toast), TOAST_MS);
+    tell((await request("act", { method: "POST", headers, body: JSON.stringify(action) })).message);
     form.clear();
   } catch (error) {
     const unsure = "The dashboard's server did not answer, so this may or may not have been done.";
@@ -35,6 +42,13 @@ export async function act(form, action) {
   }
   draw();
   load();
+}
+
+export function tell(message) {
+  const toast = { message };
+  toasts.add(toast);
+  setTimeout(() => dismiss(toast), TOAST_MS);
+  draw();
 }
 
 export function dismiss(toast) {

@@ -17,8 +17,10 @@ function guess(text) {
   }
 }
 
+/** A button that would do something else is another element, so that `guardClicks` sees it arrive. */
 function button(form, label, action, look) {
-  return h("button", { type: "button", class: look, disabled: form.get().busy, onclick: () => act(form, action) }, label);
+  const onclick = () => act(form, action);
+  return h("button.decides", { key: action, type: "button", class: look, disabled: form.get().busy, onclick }, label);
 }
 
 function entry(form, { label, submit, optional = false }, action) {
@@ -34,7 +36,7 @@ function entry(form, { label, submit, optional = false }, action) {
     }),
     h("select", { value: format, "aria-label": "Send as", onchange: (event) => form.set({ format: event.target.value }) },
       h("option", { value: "text" }, "as text"), h("option", { value: "json" }, "as JSON")),
-    h("button", { disabled: busy }, submit));
+    h("button.decides", { key: action(null), disabled: busy }, submit));
 }
 
 export function question({ run, name, prompt, time, expires }) {

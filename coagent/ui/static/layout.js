@@ -1,6 +1,6 @@
 // Lays a graph out from left to right, so that each task is to the right of what it comes after.
 
-export const [WIDTH, HEIGHT] = [196, 54];
+export const [WIDTH, HEIGHT] = [196, 68];
 const [GAP_X, GAP_Y, MARGIN, SWEEPS] = [48, 14, 20, 5];
 
 /** A subtask is drawn after its parent, unless the parent comes after it. */

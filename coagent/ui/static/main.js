@@ -1,6 +1,7 @@
 // Reads what the current place needs whenever the workspace changes, and draws the page.
 
 import { Refused, dismiss, follow, read, toasts } from "./api.js";
+import { guardClicks } from "./clicks.js";
 import { h, patch } from "./dom.js";
 import { counted, number, problem } from "./parts.js";
 import { bus, here, link, place } from "./state.js";
@@ -79,7 +80,7 @@ function draw() {
   if (!summary) return;
   const waiting = attention.count(summary);
   document.title = `${waiting ? `(${waiting}) ` : ""}${summary.workspace} · coagent`;
-  patch(document.getElementById("app"), [
+  guardClicks(() => patch(document.getElementById("app"), [
     header(),
     h("div.warning", { role: "alert" }, warning()),
     h("div.work", null,
@@ -88,7 +89,7 @@ function draw() {
         h("a.close", { href: here({ task: "" }), "aria-label": "Close", title: "Close (Esc)" }, "×"), body(drawer))),
     h("div.toasts", { "aria-live": "polite" }, [...toasts].map((toast) =>
       h("button.toast", { class: toast.failed && "failed", title: "Dismiss", onclick: () => dismiss(toast) }, toast.message))),
-  ]);
+  ]));
   content.part.drawn?.();
 }
 

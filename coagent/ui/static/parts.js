@@ -32,7 +32,7 @@ export const runLink = (id) => h("a", { href: link({ view: "runs", name: id }) }
 export const caseLink = (name) => h("a", { href: link({ view: "cases", name }) }, name);
 
 export function value({ text, type, clipped }, { typed = false } = {}) {
-  const note = [(typed || type !== "str") && type, clipped && "only the start is shown"].filter(Boolean);
+  const note = [(typed || !["str", "dict", "list"].includes(type)) && type, clipped && "only the start is shown"].filter(Boolean);
   return h("div.value", null,
     h("pre", { class: type === "str" ? "prose" : null }, text),
     note.length > 0 && h("span.type", null, note.join(" · ")));

@@ -1,11 +1,11 @@
 import { read } from "../api.js";
 import { h } from "../dom.js";
-import { agent, badge, caseLink, empty, more, runLink, search, table, taskLink, when, words } from "../parts.js";
+import { agent, badge, caseLink, empty, more, number, runLink, search, table, taskLink, when, words } from "../parts.js";
 
 export const title = "Activity";
 export const load = ({ search, limit }) => read("activity", { search, limit });
 
-function row({ event: { cursor, kind, name, action, author, time }, title }) {
+function row({ event: { cursor, kind, name, action, author, time }, times, title }) {
   const show = action !== "deleted" && { task: taskLink, card: taskLink, case: caseLink, run: runLink }[kind];
   return [
     cursor,
@@ -13,7 +13,7 @@ function row({ event: { cursor, kind, name, action, author, time }, title }) {
     author && agent(author),
     h("span.tag", null, kind),
     [h("bdi", null, show ? show(name) : name), " ", h("bdi.byline", null, title)],
-    badge(action.replace("attempt_", ""), words(action)),
+    [badge(action.replace("attempt_", ""), words(action)), times > 1 && h("span.byline", null, ` ×${number(times)}`)],
   ];
 }
 

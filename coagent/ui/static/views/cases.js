@@ -1,4 +1,4 @@
-import { read } from "../api.js";
+import { read, readIfThere } from "../api.js";
 import { h } from "../dom.js";
 import { conflict, provenance } from "../forms.js";
 import { badge, byline, chooser, counted, empty, section, value } from "../parts.js";
@@ -10,7 +10,7 @@ export const count = ({ overview }) => overview.cases;
 export async function load(at) {
   const list = await read("cases", { search: at.search, limit: at.limit });
   const name = pin(at, list.items[0]?.name);
-  return { list, chosen: name && (await read("case", { name, limit: at.limit })) };
+  return { list, chosen: name && (await readIfThere("case", { name, limit: at.limit })) };
 }
 
 const named = (name, ...content) =>
@@ -32,6 +32,8 @@ export function contents(kind, { name, conflicts, facts, others, notes }) {
 
 export function render({ list, chosen }) {
   const rows = list.items.map(({ name, conflicts }) => [name, conflicts > 0 && badge("unknown", counted(conflicts, "conflict"))]);
-  const content = chosen ? [h("h2", null, chosen.name), contents("case", chosen)] : empty("No case files.");
+  const content = chosen?.name
+    ? [h("h2", null, chosen.name), contents("case", chosen)]
+    : empty(chosen?.missing ?? "No case files.");
   return chooser(title, list, rows, chosen?.name, content);
 }

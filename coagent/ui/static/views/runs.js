@@ -1,4 +1,4 @@
-import { read } from "../api.js";
+import { read, readIfThere } from "../api.js";
 import { h } from "../dom.js";
 import { outcome, question } from "../forms.js";
 import { agent, badge, byline, chooser, details, empty, problem, runLink, section, taskLink, value } from "../parts.js";
@@ -10,7 +10,7 @@ export const count = ({ overview }) => overview.runs;
 export async function load(at) {
   const list = await read("runs", { search: at.search, limit: at.limit });
   const name = pin(at, list.items[0]?.id);
-  return { list, chosen: name && (await read("run", { name, limit: at.limit })) };
+  return { list, chosen: name && (await readIfThere("run", { name, limit: at.limit })) };
 }
 
 function step(run, info) {
@@ -42,5 +42,6 @@ function contents(run) {
 
 export function render({ list, chosen }) {
   const rows = list.items.map(({ id, status }) => [id, badge(status)]);
-  return chooser(title, list, rows, chosen?.id, chosen ? contents(chosen) : empty("No runs."));
+  const content = chosen?.id ? contents(chosen) : empty(chosen?.missing ?? "No runs.");
+  return chooser(title, list, rows, chosen?.id, content);
 }

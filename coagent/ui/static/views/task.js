@@ -1,13 +1,13 @@
 // The drawer that shows one task beside any view.
 
-import { read } from "../api.js";
+import { readIfThere } from "../api.js";
 import { h } from "../dom.js";
-import { cancel, retry } from "../forms.js";
-import { agent, badge, byline, details, problem, runLink, section, span, taskLink, value, when } from "../parts.js";
+import { cancel, outcome, question, retry } from "../forms.js";
+import { agent, badge, byline, counted, details, empty, problem, runLink, section, span, taskLink, value, when } from "../parts.js";
 import { here, link } from "../state.js";
 import { contents } from "./cases.js";
 
-export const load = ({ task, limit }) => read("task", { name: task, limit });
+export const load = ({ task, limit }) => readIfThere("task", { name: task, limit });
 
 function related(title, page) {
   return section(title, page, h("div.panel", null, page.items.map((task) =>
@@ -23,6 +23,7 @@ function attempt({ agent: name, started, ended, outcome, error }) {
 }
 
 export function render(task) {
+  if (task.missing) return empty(task.missing);
   const canRetry = ["failed", "cancelled"].includes(task.status);
   const canCancel = !canRetry && task.status !== "done" && !task.cancelling;
   const block = (title, held) => held && h("section", { key: title }, h("h3", null, title), value(held));
@@ -38,6 +39,8 @@ export function render(task) {
       canRetry && retry(task.id),
       canCancel && cancel(task.id, task.children.total > 0),
       h("a.aside-link", { href: link({ view: "graph", name: task.id, task: task.id }) }, "Graph around it")),
+    task.questions.map(question),
+    task.unknown.map((name) => outcome(task.id, { name })),
     details({
       "Held by": task.holder && [agent(task.holder), " · expires ", when(task.expires)],
       Added: byline(task.author, task.time),
@@ -46,7 +49,8 @@ export function render(task) {
       Needs: task.needs.join(", "),
       Priority: task.priority,
       "Serial line": task.serial,
-      Limits: `${task.max_attempts} failed attempt${task.max_attempts === 1 ? "" : "s"}${task.timeout ? `, ${task.timeout} s each` : ""}`,
+      "Gives up": `after ${counted(task.max_attempts, "failed attempt")}`,
+      Timeout: task.timeout && `${task.timeout} s`,
     }),
     related("Comes after", task.after),
     section("Attempts", task.attempts, h("ol.timeline", null, task.attempts.items.map(attempt))),
