@@ -1,36 +1,39 @@
 """The part of the dependency graph that is worth drawing. The page lays it out."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
 from coagent.ui.index import Index
 
-NODES = 60
-FAN = 10  # of one task's neighbours on each side, so that a hub leaves room for the rest
+NODES = 60  # a board of no more is drawn whole
+REACH = 12  # of a larger one, this many tasks before the chosen one, and as many after it
 _INTEREST = ("failed", "claimed", "ready", "blocked", "cancelled", "done")
 
 
-def _sides(index: Index, id: str) -> Iterator[list[str]]:
-    for side in (index.tasks[id].refers_to(), index.referrers.get(id, ())):
-        yield [other for other in side if other in index.tasks]
+def _before(index: Index, id: str) -> list[str]:
+    return [other for other in index.tasks[id].refers_to() if other in index.tasks]
+
+
+def _after(index: Index, id: str) -> list[str]:
+    return list(index.referrers.get(id, ()))
 
 
 def _neighbours(index: Index, id: str) -> set[str]:
-    return {other for side in _sides(index, id) for other in side}
+    return {*_before(index, id), *_after(index, id)}
 
 
-def _around(index: Index, centre: str) -> list[str]:
+def _walk(index: Index, centre: str, step: Callable[[Index, str], list[str]]) -> list[str]:
     """Nearest first. Among many neighbours, those that are stuck or at work come first."""
     found = [centre]
     for id in found:
-        for side in _sides(index, id):
-            side.sort(key=lambda other: _INTEREST.index(index.tasks[other].brief.status))
-            new = (other for other in side if other not in found)
-            found += dict.fromkeys(islice(new, min(FAN, NODES - len(found))))
-        if len(found) == NODES:
-            break
+        new = set(step(index, id)).difference(found)
+        ranked = sorted((_INTEREST.index(index.tasks[other].brief.status), other) for other in new)
+        found += [other for _, other in ranked[: REACH + 1 - len(found)]]
     return found
+
+
+def _around(index: Index, centre: str) -> list[str]:
+    return _walk(index, centre, _before) + _walk(index, centre, _after)
 
 
 def _most_telling(index: Index) -> str:

@@ -183,7 +183,7 @@ async def test_a_large_board_is_paged_searched_and_drawn_around_one_task(ws, ser
         await expect(blocked.get_by_role("link")).to_have_count(1)
         await blocked.get_by_role("link").click()
         await page.get_by_text("Graph around it").click()
-        await expect(page.locator(".node")).to_have_count(60)
+        await expect(page.locator(".node")).to_have_count(7 + 1 + 3)  # before it, itself, and after it
         boxes = [await page.get_by_title(f"Part {n}", exact=True).bounding_box() for n in (905, 2718, 8155)]
         assert boxes[0]["x"] < boxes[1]["x"] < boxes[2]["x"]
         corners = await page.locator(".node").evaluate_all("all => all.map(n => n.getBoundingClientRect())")

@@ -124,7 +124,7 @@ async def test_a_hub_and_large_values_give_small_answers(ws, client):
     await ws.board.add_many({"title": "Spoke", "after": ["hub"]} for _ in range(500))
     graph = await until(client, "dependencies", lambda graph: graph["total"] == 501)
     (hub,) = [node for node in graph["nodes"] if node["task"]["id"] == "hub"]
-    assert len(graph["nodes"]) - 1 + hub["hidden"] == 500 and len(graph["nodes"]) <= 60
+    assert len(graph["nodes"]) - 1 + hub["hidden"] == 500 and len(graph["nodes"]) == 13
     response = await client.get("read/task?name=hub")
     assert response.json()["payload"]["clipped"] and len(response.content) < 50_000
 

@@ -29,6 +29,11 @@ function assignColumns(boxes, edges) {
     return box.column;
   };
   boxes.forEach(visit);
+  // Then each moves right, up to the first of what follows it, which keeps edges short.
+  const outOf = Map.groupBy(edges, (edge) => edge.from);
+  for (const box of [...outOf.keys()].sort((a, b) => b.column - a.column)) {
+    box.column = Math.max(box.column, Math.min(...outOf.get(box).map((edge) => edge.to.column)) - 1);
+  }
 }
 
 /** A long edge gets a slot in each column that it crosses, and so runs between the boxes. */
