@@ -27,7 +27,7 @@ test-integrations: test-frameworks test-frameworks-2
 adapters = $(wildcard $(foreach name,$1,coagent/integrations/$(name)*.py coagent/integrations/$(name)/*.py))
 
 test-frameworks: .venv-frameworks/.frameworks
-	$(<D)/bin/mypy --cache-dir $(<D)/mypy $(call adapters,langgraph pydantic_ai openai_agents autogen) examples/two_frameworks
+	$(<D)/bin/mypy --cache-dir $(<D)/mypy $(call adapters,langgraph pydantic_ai openai_agents autogen) examples/two_frameworks/*.py
 	$(WITH_NATS) $(<D)/bin/python -m pytest -q -n 2 tests/integrations --environment 1 $(ARGS)
 
 test-frameworks-2: .venv-frameworks-2/.frameworks

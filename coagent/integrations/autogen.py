@@ -30,6 +30,7 @@ from coagent.tools import Tools
 __all__ = ["CoagentChatContext", "CoagentMemory", "CoagentTeamState", "StaleState", "tools"]
 
 MEMORY_SOURCE = "shared_memory"
+QUESTION_WITHIN = 50  # messages from a thread's end, so that a recall does not read it all
 
 _ROLES = {
     "SystemMessage": "system",
@@ -134,7 +135,11 @@ class CoagentMemory(Memory):
         return MemoryQueryResult(results=found)
 
     async def update_context(self, model_context: ChatCompletionContext) -> UpdateContextResult:
-        said = [m for m in await model_context.get_messages() if isinstance(m, UserMessage)]
+        if isinstance(model_context, CoagentChatContext):
+            messages = [*map(_restored, await model_context._conversation.messages(QUESTION_WITHIN))]
+        else:
+            messages = await model_context.get_messages()
+        said = [message for message in messages if isinstance(message, UserMessage)]
         question = next((m.content for m in reversed(said) if m.source != MEMORY_SOURCE), "")
         if not isinstance(question, str):
             question = " ".join(part for part in question if isinstance(part, str))

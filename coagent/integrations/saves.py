@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from coagent import CoagentError, Thread, ThreadChanged, values
+from coagent import CoagentError, InvalidValue, Thread, ThreadChanged, values
 
 Path = tuple[Any, ...]
 Change = tuple[str, Path, Any]
@@ -36,8 +36,10 @@ class Save:
 async def load(thread: Thread) -> Save | None:
     while last := await thread.history(-1):
         index, entry = last[0].index, last[0].value
+        if not (isinstance(entry, dict) and "changes" in entry):
+            raise InvalidValue(f"Thread {thread.name!r} holds other messages. Give saved state its own name.")
         chain = await thread.history(entry["base"], index + 1)
-        if chain and chain[-1].value["id"] == entry["id"]:  # or it was deleted between the two reads
+        if chain and _id(chain[-1].value) == entry["id"]:  # or it was deleted between the two reads
             root: dict[str, Any] = {}
             for message in chain:
                 for change in message.value["changes"]:
@@ -56,13 +58,17 @@ async def save(thread: Thread, state: Any, after: Save | None, label: str = "") 
         base, changes, weight = index, [("set", ("state",), state)], 0
     entry = {"id": (id := uuid4().hex), "label": label, "base": base, "weight": weight, "changes": changes}
     # The length alone would pass a thread that was deleted and has grown again.
-    if after and [last.value["id"] for last in await thread.history(-1)] != [after.id]:
+    if after and [_id(last.value) for last in await thread.history(-1)] != [after.id]:
         raise stale(thread.name)
     try:
         await thread.append(entry, expect=index)
     except ThreadChanged:
         raise stale(thread.name) from None
     return Save(id, index, base, weight, state)
+
+
+def _id(entry: object) -> object:
+    return entry.get("id") if isinstance(entry, dict) else None
 
 
 def stale(name: str) -> StaleState:

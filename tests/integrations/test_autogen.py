@@ -11,6 +11,7 @@ from autogen_core.models import (
     CreateResult,
     FunctionExecutionResult,
     FunctionExecutionResultMessage,
+    ModelInfo,
     RequestUsage,
     SystemMessage,
     UserMessage,
@@ -29,7 +30,9 @@ from coagent.integrations.autogen import (
 )
 from tests.support.processes import Child
 
-INFO = dict(vision=True, function_calling=True, json_output=False, family="unknown", structured_output=False)
+INFO = ModelInfo(
+    vision=True, function_calling=True, json_output=False, family="unknown", structured_output=False
+)
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from coagent.integrations import crewai as adapter
 from coagent.integrations.crewai import CoagentFlowPersistence, StaleState, tools
 from tests.support.processes import Child
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:crewai.*")  # of its own fields
+
 
 class Scripted(BaseLLM):
     replies: list

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from agents import Agent, Runner, Session, SessionSettings
 from agents.testing import ScriptedModel, assistant_message, function_call
 
@@ -87,3 +88,14 @@ def test_run_sync_with_a_blocking_workspace(url, workspace):
         Runner.run_sync(planner, "Plan.", session=CoagentSession(ws, "chat"))
 
         assert ws.board.get("t").title == "Call back" and ws.thread("chat").info().length == 4
+
+
+def test_a_run_whose_claim_has_ended_cannot_add_to_the_conversation(workspace):
+    with coagent.sync.connect("memory://agents", workspace) as ws:
+        ws.board.add("Answer", id="t")
+        with pytest.raises(coagent.LeaseLost), ws.board.claim():
+            with coagent.sync.connect("memory://agents", workspace) as other:
+                other.board.cancel("t")
+            Runner.run_sync(agent(assistant_message("Late.")), "Hi.", session=CoagentSession(ws, "chat"))
+
+        assert ws.thread("chat").history() == []

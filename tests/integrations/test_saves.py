@@ -78,3 +78,12 @@ async def test_a_load_reads_few_of_many_saves(workspace):
 
         loaded = await saves.load(thread)
         assert loaded.state["count"] == 199 and loaded.index - loaded.base < 20
+
+
+async def test_a_conversation_is_not_taken_for_saved_state(workspace):
+    async with coagent.connect("memory://saves", workspace) as ws:
+        thread = await ws.thread("chat")
+        await thread.append({"role": "user", "content": "Hi"})
+
+        with pytest.raises(coagent.InvalidValue, match="its own name"):
+            await saves.load(thread)
