@@ -64,9 +64,10 @@ class _Storm:
             self._undo(victim)
         self._journal("store").record("note", "healed")
         (self._folder / "calm").touch()
-        if self._wait("finished", lambda: not crew.running):
+        within = WITHIN + duration / 4  # a longer storm leaves more to finish, and to read
+        if self._wait("finished", lambda: not crew.running, within):
             crew.start("audit")
-            self._wait("finished", lambda: not crew.running)
+            self._wait("finished", lambda: not crew.running, within)
 
     def _rage(self, duration: float, random: Random, progress: Callable[[float], None]) -> None:
         crew, start = self._crew, time.monotonic()
@@ -102,12 +103,12 @@ class _Storm:
         if harm.name != "crash":
             self._journal(victim).record("note", "over", fault=harm.name)
 
-    def _wait(self, what: str, is_over: Callable[[], bool]) -> bool:
-        crew, deadline = self._crew, time.monotonic() + WITHIN
+    def _wait(self, what: str, is_over: Callable[[], bool], within: float = WITHIN) -> bool:
+        crew, deadline = self._crew, time.monotonic() + within
         while not (crew.has_failed or is_over()):
             if time.monotonic() > deadline:
                 for agent in crew.running:
-                    message = f"{agent} has not {what} after {WITHIN:g} s without faults."
+                    message = f"{agent} has not {what} after {within:g} s without faults."
                     self._journal(crew.process(agent)).violation("all work finishes", message)
                 return False
             time.sleep(TICK)
