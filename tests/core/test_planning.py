@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+import coagent
 from coagent import (
     DependencyCycle,
     InvalidState,
@@ -225,3 +226,25 @@ async def test_a_reused_id_does_not_inherit_the_needs_of_the_deleted_task(ws):
     await add(ws, "reader")
     await ws.delete("task", "input")
     assert await statuses(ws) == {"reader": "ready"}
+
+
+async def test_no_ring_can_be_closed_through_a_task_that_is_being_cancelled(ws):
+    await ws.board.add_many([{"title": id, "id": id} for id in "ab"])
+    claim = await ws.board.claim("a")
+    async with claim.run() as run:
+        await run.effect("book", int, undo=int)
+    await claim.release()
+    await ws.board.link("a", after="b")
+    await ws.board.cancel("a")
+
+    with pytest.raises(coagent.DependencyCycle):
+        await ws.board.link("b", after="a")
+
+
+async def test_a_keyed_append_to_a_text_happens_once(ws, other):
+    await ws.board.add("Draft", id="t")
+    for worker in (ws, ws, other):
+        card = await worker.board.card("t")
+        card.text("description").append("Hello", key="greeting")
+        await worker.flush()
+    assert (str(card.text("description")), card.counters()) == ("Hello", [])

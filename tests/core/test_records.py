@@ -1,6 +1,7 @@
 """Records and transactions."""
 
 import asyncio
+import decimal
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -233,3 +234,9 @@ async def test_a_dataclass_goes_through_put_update_and_a_transaction(ws):
     await ws.records.update("a", lambda account: Account(account.balance - 40), type=Account)
     async with ws.transaction() as tx:
         assert (await tx.get("a", type=Account)).value == Account(60)
+
+
+async def test_an_update_runs_in_its_callers_context(ws):
+    with decimal.localcontext(prec=4):
+        third = await ws.records.update("share", lambda share: share / 3, default=decimal.Decimal(1))
+    assert third == decimal.Decimal("0.3333")

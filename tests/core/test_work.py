@@ -74,7 +74,9 @@ async def test_one_slot_is_enough_for_a_parent_that_waits_for_its_children(ws):
     assert await ws.board.wait("sum") == 14
 
 
-async def test_a_worker_outlives_whatever_happens_to_one_task(ws, other):
+async def test_a_worker_outlives_whatever_happens_to_one_task(ws, other, caplog):
+    caplog.set_level("ERROR", "coagent")  # a test report cannot carry the lone surrogate
+
     async def handler(claim):
         match claim.task.id:
             case "raises":

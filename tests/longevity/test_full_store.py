@@ -4,6 +4,7 @@ import nats
 import pytest
 
 import coagent
+from coagent_transports import Full, open_transport
 from coagent_transports.jetstream.names import Names
 from tests.longevity.stores import LARGE, OFTEN, texts
 from tests.support import Child
@@ -85,3 +86,22 @@ async def test_a_compaction_without_room_warns_and_writes_go_on(nats_server, wor
     assert "Make room" in caplog.text
     async with coagent.connect(url, workspace) as ws:
         assert await values(ws) == dict.fromkeys("abc", LARGE[:5000])
+
+
+async def test_a_store_with_no_room_for_blobs_says_so_and_takes_small_writes(url, workspace):
+    async def opener():
+        async def refuse(name, data):
+            raise Full("the blob store is at its limit")
+
+        transport = await open_transport(url, workspace)
+        transport.put_blob = refuse
+        return transport
+
+    async with coagent.connect(opener) as ws:
+        await ws.board.add("Report", id="t", max_attempts=1)
+        claim = await ws.board.claim()
+        with pytest.raises(coagent.StoreFull, match="at its limit"):
+            await claim.complete("x" * 100_000)
+
+        assert "at its limit" in (await ws.board.get("t")).error
+        assert await ws.prune(older_than=0) == 1
