@@ -22,8 +22,8 @@ from pydantic import TypeAdapter
 from coagent import Case, InvalidValue, Thread, Workspace, checks
 from coagent.integrations import saves
 from coagent.integrations.conversations import NO_RESULT, Conversation, paired
-from coagent.integrations.loops import AnyWorkspace, Loop
 from coagent.integrations.saves import Save, StaleState
+from coagent.loops import AnyWorkspace, Loop
 from coagent.plain import dumps
 from coagent.tools import Tools
 

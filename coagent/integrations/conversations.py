@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from coagent import InvalidValue, Thread, Workspace, checks
-from coagent.integrations.loops import AnyWorkspace, Loop
+from coagent.loops import AnyWorkspace, Loop
 
 T = TypeVar("T")
 

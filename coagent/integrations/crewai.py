@@ -14,8 +14,8 @@ from pydantic import BaseModel, PrivateAttr
 
 from coagent import InvalidValue, Workspace, sync
 from coagent.integrations import saves
-from coagent.integrations.loops import Loop
 from coagent.integrations.saves import Save, StaleState
+from coagent.loops import Loop
 from coagent.tools import Tools
 
 __all__ = ["CoagentFlowPersistence", "StaleState", "tools"]

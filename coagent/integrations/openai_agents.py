@@ -6,7 +6,7 @@ from typing import Any
 from agents import SessionSettings, Tool, TResponseInputItem, function_tool
 
 from coagent.integrations.conversations import Conversation
-from coagent.integrations.loops import AnyWorkspace
+from coagent.loops import AnyWorkspace
 from coagent.tools import Tools
 
 

@@ -23,7 +23,7 @@ from semantic_kernel.functions import (
 
 from coagent import InvalidValue, checks, values
 from coagent.integrations.conversations import NO_RESULT, Conversation, paired
-from coagent.integrations.loops import AnyWorkspace
+from coagent.loops import AnyWorkspace
 from coagent.tools import Tools
 
 # A tool result's metadata has every kernel argument, also those that were never meant for the model.

@@ -4,13 +4,12 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
-from functools import partial
 from typing import Any, TypeVar
 
-from coagent import CoagentError, Event, EventsMissed, Workspace, checks, sync
+from coagent import CoagentError, Event, EventsMissed, checks
 from coagent.leases import check_ttl
+from coagent.loops import AnyWorkspace, Loop
 from coagent.plain import dumps
-from coagent.sync.bridge import call
 from coagent.tools.cases import CaseTools
 from coagent.tools.replies import PAGE, Reply, reply
 from coagent.tools.tasks import LONGEST_WAIT, TaskTools
@@ -25,10 +24,9 @@ class Tools:
     Claims are renewed while this object is referred to and the workspace is open.
     """
 
-    def __init__(
-        self, ws: Workspace | sync.Workspace, *, skills: Iterable[str] = (), ttl: float = 30
-    ) -> None:
-        self._ws: Workspace = ws._inner if isinstance(ws, sync.Workspace) else ws
+    def __init__(self, ws: AnyWorkspace, *, skills: Iterable[str] = (), ttl: float = 30) -> None:
+        self._loop = Loop(ws)
+        self._ws = self._loop.ws
         self._tasks = TaskTools(self._ws, checks.names(skills, "skills"), check_ttl(ttl))
         self._cases = CaseTools(self._ws)
         self._start = self._ws.cursor
@@ -53,17 +51,13 @@ class Tools:
 
     def _awaitable(self, method: Method) -> Callable[..., Awaitable[str]]:
         async def function(*args: Any, **kwargs: Any) -> str:
-            replica = self._ws._replica
-            if asyncio.get_running_loop() is replica.loop or replica.loop.is_closed():
-                return await _answer(method, *args, **kwargs)
-            answer = asyncio.run_coroutine_threadsafe(_answer(method, *args, **kwargs), replica.loop)
-            return await asyncio.wrap_future(answer)
+            return await self._loop.run(lambda _: _answer(method, *args, **kwargs))
 
         return _named_like(method, function)
 
     def _blocking(self, method: Method) -> Callable[..., str]:
         def function(*args: Any, **kwargs: Any) -> str:
-            return call(self._ws._replica, partial(_answer, method, *args, **kwargs))
+            return self._loop.block(lambda _: _answer(method, *args, **kwargs))
 
         return _named_like(method, function)
 
@@ -82,7 +76,7 @@ class Tools:
                         limit.reschedule(deadline if cursor >= known else None)
                         event = await anext(events)
                         cursor = event.cursor
-                        if name in (None, event.name):
+                        if name in (None, event.name) and event.action != "renewed":
                             known = known if newest else ws.cursor
                             newest.pop((event.kind, event.name), None)
                             newest[event.kind, event.name] = event

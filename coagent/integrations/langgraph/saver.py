@@ -19,7 +19,7 @@ from coagent import InvalidValue
 from coagent.integrations.langgraph.checkpoints import Checkpoints
 from coagent.integrations.langgraph.journal import Journal
 from coagent.integrations.langgraph.serializer import ListedTypesSerializer
-from coagent.integrations.loops import AnyWorkspace, Loop
+from coagent.loops import AnyWorkspace, Loop
 
 T = TypeVar("T")
 Job = Callable[[Checkpoints], Coroutine[Any, Any, T]]

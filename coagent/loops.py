@@ -18,13 +18,13 @@ class Loop:
     def __init__(self, ws: AnyWorkspace) -> None:
         if not isinstance(ws, AnyWorkspace):
             raise InvalidValue(f"Expected the workspace of a `connect` block, not {type(ws).__name__}.")
-        self._ws: Workspace = ws._inner if isinstance(ws, sync.Workspace) else ws
+        self.ws: Workspace = ws._inner if isinstance(ws, sync.Workspace) else ws
 
     async def run(self, job: Job[T]) -> T:
-        loop = self._ws._replica.loop
+        loop = self.ws._replica.loop
         if asyncio.get_running_loop() is loop or loop.is_closed():
-            return await job(self._ws)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job(self._ws), loop))
+            return await job(self.ws)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job(self.ws), loop))
 
     def block(self, job: Job[T]) -> T:
-        return call(self._ws._replica, lambda: job(self._ws))
+        return call(self.ws._replica, lambda: job(self.ws))
