@@ -64,7 +64,8 @@ async def _chunks(content: Content) -> AsyncGenerator[bytes, None]:
             yield data[start : start + CHUNK_BYTES]
     else:
         raise InvalidValue(
-            f"An artifact is bytes or a Path, not {type(content).__name__}. Encode text first."
+            f"An artifact is bytes or a Path, not {type(content).__name__}. "
+            "For a file, pass Path(name); for text, text.encode()."
         )
 
 
@@ -113,7 +114,10 @@ class Artifacts:
         self, name: str, path: str | os.PathLike[str], *, version: int | None = None, fresh: bool = True
     ) -> None:
         """Write it to a file, which appears whole or not at all."""
-        target = Path(path)
+        target = Path(path).expanduser()
+        if target.is_dir():
+            raise InvalidValue(f"{target} is a folder. Name the file to write.")
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".coagent-") as folder:
             draft = Path(folder, "artifact")
             draft.touch(0o600)

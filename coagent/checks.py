@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import timedelta
+from inspect import isawaitable
 
 from coagent import limits
 from coagent.errors import InvalidValue, LimitExceeded
@@ -30,7 +31,14 @@ def names(values: object, what: str) -> tuple[str, ...]:
 
 def text(value: object, what: str, limit: int) -> str:
     if not isinstance(value, str):
-        raise InvalidValue(f"{what} must be a str, not {type(value).__name__}.")
+        hint = (
+            " Pass its .id."
+            if hasattr(value, "id")
+            else " Did you forget `await`?"
+            if isawaitable(value)
+            else ""
+        )
+        raise InvalidValue(f"{what} must be a str, not {type(value).__name__}.{hint}")
     if len(value) > limit:
         raise LimitExceeded(f"{what} has {len(value):,} characters; the limit is {limit:,}.")
     if not value.isascii():

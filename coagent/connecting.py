@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from coagent import checks, repairs
+from coagent.blocks import AsyncBlock
 from coagent.errors import InvalidValue
 from coagent.replica.faults import explain
 from coagent.replica.lifetime import open_replica
@@ -14,6 +15,7 @@ from coagent.replica.tuning import Tuning
 from coagent.workspace import Workspace
 from coagent_transports import NatsOptions, Opener, TransportError, open_transport, resolve_url
 
+HOW = "connect() gives a workspace in a block: `async with coagent.connect() as ws:`."
 DEFAULT_URL = ".coagent/state.db"
 Url = str | os.PathLike[str] | Opener | None
 
@@ -26,7 +28,10 @@ def _opener(url: Url, workspace: str, nats: dict[str, Any]) -> Opener:
         raise InvalidValue(f"url must be a str or a Path, not {type(url).__name__}.")
     if unknown := nats.keys() - NatsOptions.__dataclass_fields__.keys():
         known = ", ".join(NatsOptions.__dataclass_fields__)
-        raise InvalidValue(f"There is no option {min(unknown)!r}. Those for NATS are {known}.")
+        raise InvalidValue(
+            f"There is no option {min(unknown)!r}. "
+            f"connect() takes url, workspace, agent, timeout, and for NATS {known}."
+        )
     try:
         options = NatsOptions(**nats) if nats else None
         return partial(open_transport, resolve_url(os.fspath(url)), workspace, options=options)
@@ -34,36 +39,70 @@ def _opener(url: Url, workspace: str, nats: dict[str, Any]) -> Opener:
         raise explain(error) from None
 
 
-@asynccontextmanager
-async def connect(
+def _workspace(name: str | None) -> str:
+    return checks.name(
+        (os.environ.get("COAGENT_WORKSPACE") or "default") if name is None else name, "workspace"
+    )
+
+
+def connect(
     url: Url = None,
-    workspace: str = "default",
+    workspace: str | None = None,
     agent: str | None = None,
     timeout: float = 30,
     *,
     tuning: Tuning | None = None,
     **nats: Any,
-) -> AsyncIterator[Workspace]:
+) -> AbstractAsyncContextManager[Workspace]:
     """Open a workspace for the length of an `async with` block. Leaving the block flushes.
 
     `url` is a file path, `nats://host:4222`, `memory://name`, or a function that opens a transport of
-    your own. Left out, it is `$COAGENT_URL`, then `.coagent/state.db`. `agent` is a label for history,
-    never an identity. `timeout` bounds each wait for the log. Other keywords are `NatsOptions`.
+    your own. Left out, it is `$COAGENT_URL`, then `.coagent/state.db`; `workspace` is `$COAGENT_WORKSPACE`,
+    then "default"; and `agent` is `$COAGENT_AGENT`. That is a label for history, never an identity.
+    `timeout` bounds each wait for the log. Other keywords are `NatsOptions`.
     """
-    workspace, timeout = checks.name(workspace, "workspace"), checks.duration(timeout, "timeout")
-    agent = f"agent-{os.getpid()}" if agent is None else checks.name(agent, "agent")
-    async with open_replica(_opener(url, workspace, nats), agent, timeout, tuning or Tuning()) as replica:
+    return _Connecting(_connect(url, workspace, agent, timeout, tuning or Tuning(), nats))
+
+
+@asynccontextmanager
+async def _connect(
+    url: Url, workspace: str | None, agent: str | None, timeout: float, tuning: Tuning, nats: dict[str, Any]
+) -> AsyncIterator[Workspace]:
+    workspace, timeout = _workspace(workspace), checks.duration(timeout, "timeout")
+    agent = (os.environ.get("COAGENT_AGENT") or f"agent-{os.getpid()}") if agent is None else agent
+    async with open_replica(
+        _opener(url, workspace, nats), checks.name(agent, "agent"), timeout, tuning
+    ) as replica:
         yield Workspace(replica, workspace)
+
+
+class _Connecting(AsyncBlock):
+    """Says what is missing, where Python's own error would not."""
+
+    def __init__(self, block: AbstractAsyncContextManager[Workspace]) -> None:
+        self._block = block
+
+    async def __aenter__(self) -> Workspace:
+        return await self._block.__aenter__()
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._block.__aexit__(*error)
+
+    def __await__(self) -> NoReturn:
+        raise TypeError(HOW)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(HOW)
 
 
 async def repair(
     url: Url = None,
-    workspace: str = "default",
+    workspace: str | None = None,
     *,
     copy: str | os.PathLike[str] | None = None,
     timeout: float = 30,
     **nats: Any,
 ) -> repairs.Repair:
     """Void the damaged entries of a workspace, and replace damaged blobs from `copy`, an earlier export."""
-    opener = _opener(url, checks.name(workspace, "workspace"), nats)
+    opener = _opener(url, _workspace(workspace), nats)
     return await repairs.repair(opener, checks.duration(timeout, "timeout"), copy)

@@ -34,8 +34,8 @@ class InvalidState(CoagentError):
 class NotFound(CoagentError, LookupError):
     """There is no such object."""
 
-    def __init__(self, kind: str, name: str | int) -> None:
-        super().__init__(f"There is no {kind} {name!r}. Check the name and the workspace.")
+    def __init__(self, kind: str, name: str | int, advice: str = "Check the name and the workspace.") -> None:
+        super().__init__(f"There is no {kind} {name!r}. {advice}")
         self.kind, self.name = kind, name
 
 
@@ -95,6 +95,7 @@ class Conflicted(CoagentError):
         authors = ", ".join(repr(fact.author) for fact in values)
         super().__init__(
             f"{field!r} in {case!r} has {len(values)} values, from {authors}. "
+            "A set() replaces only what its own ws.case() handle has read or written. "
             "Read them with values(), then set() or resolve() the right one."
         )
         self.case, self.field, self.values = case, field, list(values)
@@ -115,10 +116,10 @@ class VersionConflict(CoagentError):
     """A record is not at the version that the write names."""
 
     def __init__(self, key: str, current: Record | None) -> None:
-        now = "does not exist" if current is None else f"is at version {current.version}"
+        now = "does not exist" if current is None else f"exists, at version {current.version}"
         super().__init__(
             f"Record {key!r} {now}, which is not what this write expected. "
-            "Read it again and pass its version, or use records.update()."
+            "Without version= a put only creates. Read it and pass its version, or use records.update()."
         )
         self.key, self.current = key, current
 
@@ -147,9 +148,9 @@ class LeaseHeld(CoagentError):
 class LeaseLost(CoagentError):
     """The lease, claim or run that fences this write has ended."""
 
-    def __init__(self, token: int) -> None:
+    def __init__(self, token: int, what: str = "lease or claim", why: str = "") -> None:
         super().__init__(
-            f"The lease or claim with token {token} has ended, and another agent may hold it now. "
+            f"The {what} with token {token} has ended{why}, and another agent may hold it now. "
             "Stop this work, or acquire it again and read the state anew."
         )
         self.token = token

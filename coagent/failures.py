@@ -2,7 +2,7 @@
 
 from traceback import TracebackException
 
-from coagent.errors import Suspended
+from coagent.errors import OutcomeUnknown, RunChanged, Suspended
 
 ERROR_CHARACTERS = 2000
 
@@ -22,4 +22,12 @@ def is_suspension(error: BaseException | None) -> bool:
     """A task group wraps what its tasks raise."""
     return isinstance(error, Suspended) or (
         isinstance(error, BaseExceptionGroup) and bool(error.subgroup(Suspended))
+    )
+
+
+def is_worth_retrying(error: BaseException) -> bool:
+    """Another attempt cannot settle an effect. `runs.resolve` retries the task when a person has."""
+    hopeless = (OutcomeUnknown, RunChanged)
+    return not (
+        error.subgroup(hopeless) if isinstance(error, BaseExceptionGroup) else isinstance(error, hopeless)
     )

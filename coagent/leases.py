@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from coagent import checks, contention, fences, limits
+from coagent.blocks import AsyncBlock
 from coagent.decisions import decide
 from coagent.errors import CoagentError, Indeterminate, InvalidState, InvalidValue, LeaseLost, LimitExceeded
 from coagent.machine.expiry import Extend, Release, renewed_as
@@ -45,6 +46,8 @@ def list_leases(replica: Replica) -> list[LeaseInfo]:
 def check_names(names: tuple[str, ...]) -> tuple[str, ...]:
     if len(names) > limits.LEASE_NAMES:
         raise LimitExceeded(f"A lease has at most {limits.LEASE_NAMES:,} names. Lease a prefix instead.")
+    if len(names) == 1 and isinstance(names[0], list | tuple | set):
+        raise InvalidValue("Pass the names one by one: lease('a', 'b'), or lease(*names).")
     if not names:
         raise InvalidValue("A lease needs at least one name.")
     return checks.names(names, "A lease's name")
@@ -77,7 +80,7 @@ async def release(replica: Replica, holding: Holding) -> bool:
         raise
 
 
-class Lease:
+class Lease(AsyncBlock):
     """Exclusive use of some names, for the length of an `async with` block."""
 
     def __init__(
@@ -150,7 +153,8 @@ class Lease:
         if error is None or interrupted:
             replica.check()
             if not await self._release(holding):
-                raise LeaseLost(self._token) from None
+                why = " (the log was out of reach)" if replica.writer.trouble else ""
+                raise LeaseLost(self._token, f"lease on {self.names[0]!r}", why) from None
         elif isinstance(error, Exception):
             with suppress(CoagentError):
                 await release(replica, holding)

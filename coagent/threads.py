@@ -65,11 +65,21 @@ def _message(index: int, data: bytes, type: Any) -> Message:
     return Message(index, values.decode(stored.value, type), stored.author, as_datetime(stored.time))
 
 
+def _is_conversation(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(item, dict) and "role" in item for item in value)
+    )
+
+
 def append_command(
     replica: Replica, name: str, messages: Sequence[Any], key: str | None, expect: int | None, tally: Tally
 ) -> Append:
     if not messages:
         raise InvalidValue("append needs at least one message.")
+    if len(messages) == 1 and _is_conversation(messages[0]):
+        raise InvalidValue("That list would be stored as one message. Spread it: append(*messages).")
     return Append(
         checks.name(name, "A thread's name"),
         [tally.count(_store(replica, message)) for message in messages],

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from coagent import checks, fences, values
+from coagent.blocks import AsyncBlock
 from coagent.board.specs import TaskOptions, in_order, make_spec, traced
 from coagent.decisions import decide
 from coagent.errors import InvalidState, VersionConflict
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from coagent.board.claim import Claim
 
 
-class Transaction:
+class Transaction(AsyncBlock):
     """A conflict raises `VersionConflict` and writes nothing. Run the block again to retry."""
 
     def __init__(self, replica: Replica, fence: fences.FenceArgument = None) -> None:

@@ -12,7 +12,7 @@ from inspect import isawaitable
 from typing import Any
 
 from coagent import contention, values
-from coagent.errors import CoagentError, Indeterminate, InvalidState, NotFound, Unavailable
+from coagent.errors import CoagentError, Indeterminate, InvalidState, InvalidValue, NotFound, Unavailable
 from coagent.machine.bulk import Held
 from coagent.machine.leases import covering, is_fenced_by, lease_key
 from coagent.machine.records import ABSENT, Put
@@ -53,10 +53,14 @@ class Update:
             return None
         try:
             if (old := self.default if data is None else data) is None:
-                raise NotFound("record", key)
+                raise NotFound("record", key, "Pass default= to start from a value of your own.")
             self.result = self.context.run(self.fn, values.decode(old, self.type))
             if isawaitable(self.result):
                 self.result = await self._unless_cancelled(self.result)
+            if self.result is None and values.decode(old) is not None:
+                raise InvalidValue(
+                    f"The function that updates {key!r} returned None, not the new value. put() stores None."
+                )
             return None if self.future.done() else values.encode(self.result)
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():

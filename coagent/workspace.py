@@ -58,14 +58,20 @@ def _unwrapped(items: Iterable[Any]) -> list[Any]:
 
 
 class Workspace:
+    name: str
+    agent: str
+    board: Board
+    records: Records
+    runs: Runs
+    artifacts: Artifacts
+
     def __init__(self, replica: Replica, name: str) -> None:
         self._replica = replica
         self.name, self.agent = name, replica.agent
-        self.board = Board(replica)
-        self.records = Records(replica)
-        self.runs = Runs(replica)
+        self.board, self.records = Board(replica), Records(replica)
+        self.runs, self.artifacts = Runs(replica), Artifacts(replica)
         self._assembler: Any = None
-        self.artifacts = Artifacts(replica)
+        replica.workspace = self
 
     def __repr__(self) -> str:
         return f"Workspace(name={self.name!r}, agent={self.agent!r})"

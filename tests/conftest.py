@@ -27,7 +27,8 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def private_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("COAGENT_OUTBOX", str(tmp_path_factory.getbasetemp() / "outboxes" / uuid.uuid4().hex))
-    monkeypatch.delenv("COAGENT_URL", raising=False)
+    for name in ("URL", "WORKSPACE", "AGENT"):
+        monkeypatch.delenv(f"COAGENT_{name}", raising=False)
 
 
 @pytest.fixture(scope="session")

@@ -90,7 +90,7 @@ class Board:
         await decide(self._replica, Retry(_id(id)), fences.current(self._replica, fence))
 
     async def cancel(self, id: str, *, fence: FenceArgument = None) -> None:
-        """Cancel a task and its descendants, but for those that have finished."""
+        """Cancel a task and its descendants. A finished one stays, unless it failed and has an undo."""
         await decide(self._replica, Cancel(_id(id)), fences.current(self._replica, fence))
 
     # Working
@@ -142,6 +142,10 @@ class Board:
         """
         if not callable(handler):
             raise InvalidValue("handler must be a function that takes a claim.")
+        if stop is not None and not hasattr(stop, "is_set"):
+            raise InvalidValue(
+                "stop must be an Event, such as asyncio.Event(), which you set to stop the work."
+            )
         concurrency = checks.integer(concurrency, "concurrency", minimum=1, maximum=100_000)
         take = Take(check_skills(skills), check_ttl(ttl), True)
         self._replica.check()

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from coagent import callbacks, checks, contention, fences, telemetry
+from coagent.blocks import AsyncBlock
 from coagent.board.task import Task, has_card, read_tasks
 from coagent.decisions import decide
 from coagent.errors import (
@@ -20,7 +21,7 @@ from coagent.errors import (
     TaskCancelled,
     TaskFailed,
 )
-from coagent.failures import describe, is_suspension
+from coagent.failures import describe, is_suspension, is_worth_retrying
 from coagent.leases import check_names, check_ttl, check_wait
 from coagent.machine.claims import SUSPENDED, AwaitTasks, Complete, Fail
 from coagent.machine.expiry import Extend, Release
@@ -35,16 +36,20 @@ from coagent.replica.replica import Replica
 
 if TYPE_CHECKING:
     from coagent.runs.run import Run
+    from coagent.workspace import Workspace
 
 RUN_TTL = 10.0
 Ending = Complete | Fail | Release
 
 
-class Claim:
+class Claim(AsyncBlock):
     """In `async with`, an exception fails the attempt and a clean exit completes the task.
 
     The first ending wins, and later ones do nothing.
     """
+
+    task: Task
+    token: int
 
     def __init__(
         self, replica: Replica, holding: Holding, task: Task, inputs: list[Task], detached: bool
@@ -58,6 +63,12 @@ class Claim:
 
     def __repr__(self) -> str:
         return f"Claim(task={self.task.id!r}, token={self.token})"
+
+    @property
+    def workspace(self) -> Workspace:
+        """In a plain `def` handler this is the sync API's, whichever API called `work`."""
+        workspace: Workspace = self._replica.workspace
+        return workspace
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -231,13 +242,13 @@ class Claim:
     ) -> bool:
         if self._leave(error):
             self._replica.check()
-            raise LeaseLost(self.token) from None
+            raise LeaseLost(self.token, f"claim on task {self.task.id!r}") from None
         if self._ending is None:
             if error is None or self._is_own_cancellation(error):
                 await self.complete()
             elif isinstance(error, Exception):
                 with suppress(CoagentError):
-                    await self.fail(error)
+                    await self.fail(error, retry=is_worth_retrying(error))
             elif not self._replica.failure:
                 self._begin_ending(Release(self.token))
         return (is_suspension(error) or self._is_own_cancellation(error)) and self._holding.ended

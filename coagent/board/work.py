@@ -10,7 +10,7 @@ from coagent import fences
 from coagent.board.claim import Claim, Ending
 from coagent.board.seeking import Seekers
 from coagent.errors import CoagentError, Indeterminate, LeaseLost, Unavailable
-from coagent.failures import describe, is_suspension
+from coagent.failures import describe, is_suspension, is_worth_retrying
 from coagent.machine.claims import Complete, Fail, Take
 from coagent.machine.expiry import Release
 from coagent.machine.runs import open_waits
@@ -154,7 +154,7 @@ class Worker:
                 raise
             if not claim.lost:
                 log.warning("Attempt %d at task %r failed.", claim.attempt, claim.task.id, exc_info=error)
-            return Fail(token, describe(error))
+            return Fail(token, describe(error), is_worth_retrying(error))
         claim._leave(None)
         try:
             return Complete(token, carry_value(result))
@@ -177,16 +177,17 @@ def has_work(state: State, skills: tuple[str, ...]) -> bool:
 
 def _is_stuck(state: State, id: str, known: dict[str, bool]) -> bool:
     """Whether it cannot go on until a person steps in."""
-    board, stack = state.board, [id]
+    board, stack, entered = state.board, [id], set()
     while stack:
         task = board.tasks[stack[-1]]
+        entered.add(task.id)
         others = list(waits_for(board, task)) if task.status == "blocked" else []
-        if unknown := [other for other in others if other not in known]:
+        if unknown := [other for other in others if other not in known and other not in entered]:
             stack += unknown
         else:
             waits = open_waits(state.runs[task.id]) if task.parked else {}
             needs_answer = bool(task.parked) and all(waits[name].due is None for name in task.parked)
             known[stack.pop()] = (
-                task.status in FINISHED or needs_answer or any(known[other] for other in others)
+                task.status in FINISHED or needs_answer or any(known.get(other, True) for other in others)
             )
     return known[id]

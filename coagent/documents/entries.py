@@ -55,6 +55,7 @@ class FactEntry(Stamped, tag=1):
     source: str | None = None
     ttl: float | None = None
     deadline: float | None = None  # in log time
+    key: str | None = None
 
     def fact(self, value: Any) -> Fact:
         expires = None if self.ttl is None else datetime.fromtimestamp(self.time + self.ttl, UTC)

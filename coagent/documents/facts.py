@@ -98,13 +98,22 @@ class Facts:
         source: str | None = None,
         ttl: float | None = None,
         replaces: Iterable[str | Fact] | None = None,
+        key: str | None = None,
     ) -> Fact:
-        """Write a value. It replaces what this handle has read or written, or else just `replaces`."""
+        """Write a value. It replaces what this handle has read or written, or else just `replaces`.
+
+        A repeat with the same `key` writes nothing, and counts as this handle having written the first.
+        """
         field, data = checks.name(field, "field"), values.encode(value)
+        key = None if key is None else checks.name(key, "key")
         with self._document.lock:
             layers = self._layers()
+            if key is not None:
+                found = [layer.fields[field] for layer in layers if field in layer.fields]
+                if earlier := [entry for each in found for entry in each.keyed.get(key, ())]:
+                    return self._read(earlier, None)[0]
             ids = self._seen_heads(layers, field) if replaces is None else _ids(replaces)
-            return self._write_fact(layers, field, data, ids, source, ttl).fact(value)
+            return self._write_fact(layers, field, data, ids, source, ttl, key).fact(value)
 
     def resolve(self, field: str, value: Any, *, source: str | None = None, ttl: float | None = None) -> Fact:
         """Write a value that replaces every value this replica holds, read or not."""
@@ -144,6 +153,7 @@ class Facts:
         ids: list[str],
         source: str | None,
         ttl: float | None,
+        key: str | None = None,
     ) -> FactEntry:
         host = self._document.host
         source = None if source is None else checks.text(source, "source", limits.EDIT_BYTES)
@@ -153,7 +163,7 @@ class Facts:
         replaces = tuple(sorted({*ids, *self._expired_ids(layers, field)}))
         id, clock = self._document.stamp()
         entry = FactEntry(
-            id, clock, field, data, replaces, host.agent, host.wall_time(), source, ttl, deadline
+            id, clock, field, data, replaces, host.agent, host.wall_time(), source, ttl, deadline, key
         )
         self._write(entry)
         self._seen[field].add(id)

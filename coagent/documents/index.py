@@ -31,11 +31,12 @@ class Register(Generic[Write]):
 
 
 class Field(Register[FactEntry]):
-    __slots__ = ("history", "soonest")
+    __slots__ = ("history", "keyed", "soonest")
 
     def __init__(self) -> None:
         super().__init__()
         self.history: list[FactEntry] = []
+        self.keyed: dict[str, list[FactEntry]] = {}
         self.soonest = inf  # no head expires before this
 
     def expired(self, now: float) -> list[str]:
@@ -61,6 +62,8 @@ class Index:
             field = self.fields[entry.field]
             field.add(entry)
             field.history.append(entry)
+            if entry.key is not None:
+                field.keyed.setdefault(entry.key, []).append(entry)
             if entry.deadline is not None:
                 field.soonest = min(field.soonest, entry.deadline)
         elif isinstance(entry, NoteEntry):

@@ -210,15 +210,16 @@ class Cancel(Command):
 
 
 def cancel(fold: Fold, root: TaskRow, why: str) -> None:
-    """Reaches all descendants. Those that have finished stay as they are."""
+    """Reaches all descendants. A finished one stays as it is, unless it failed and owes an undo."""
     family = [root]
     for task in family:
         family += [fold.state.board.tasks[id] for id in task.children or ()]
-        if task.status in FINISHED or task.cancelling is not None:
+        run = fold.state.runs.get(task.id)
+        owes_undo = task.status == "failed" and run is not None and run.of_task and run.owes_undo
+        if (task.status in FINISHED and not owes_undo) or task.cancelling is not None:
             continue
         if task.status == "claimed":
             claims.end_attempt(fold, fold.state.leases.rows[task.token], "cancelled", why)
-        run = fold.state.runs.get(task.id)
         if run and run.of_task and run.has_effects:
             _turn_back(fold, task, why)
         else:
@@ -231,7 +232,11 @@ def _turn_back(fold: Fold, task: TaskRow, why: str) -> None:
     task.cancelling, task.error, task.failures, task.parked, task.not_before = why, None, 0, (), None
     tasks.stop_awaiting(fold.state.board, task)
     fold.changes.append(Change("task", task.id, "cancelling"))
-    if task.status == "claimed":
+    if task.status == "failed":
+        task.finished = None
+        if task.serial is not None:
+            tasks.join_line(fold, task, task.serial)
+    if task.status in ("claimed", "failed"):
         tasks.reopen(fold, task)
     else:
         tasks.settle(fold, task)

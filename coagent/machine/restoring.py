@@ -13,7 +13,7 @@ _OF_THE_LOG = ("position", "timestamp", "clock", "cursor", "erased", "writers", 
 
 def check_empty(state: State) -> Refusal | None:
     if state.cursor or state.bulk.segments or state.bulk.blobs:
-        return Refusal("state", detail="The workspace is in use. Restore into a new, empty one.")
+        return Refusal("state", detail="The workspace is not empty. Restore into one with a new name.")
     return None
 
 

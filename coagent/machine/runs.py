@@ -174,6 +174,29 @@ class Answer(Command):
         return None
 
 
+class Reject(Command):
+    """Opens a question again, because its asker cannot read the answer."""
+
+    run: str
+    name: str
+    why: str
+
+    def check(self, fold: Fold, fence: tuple[int, ...]) -> Refusal | None:
+        return _check_owner(fold.state, self.run, fence)
+
+    def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
+        state = fold.state
+        wait = (state.runs[self.run].waits or {})[self.name]
+        state.bulk.drop(wait.answer)
+        wait.status, wait.rejected = "open", self.why
+        wait.answer = wait.answered_by = wait.ended = None
+        if wait.due is not None:
+            wait.due = fold.set_timer(max(wait.due - state.now, 0), "wait", self.run)
+        state.asking[self.run] = None
+        fold.changes.append(Change("run", self.run, "asked"))
+        return None
+
+
 class Park(claims.EndClaim):
     """Gives `SUSPENDED` and ends the claim until one of these waits is over, unless one is already."""
 

@@ -185,6 +185,7 @@ class WaitRow(Row):
     prompt: Held | None = None
     answer: Held | None = None
     answered_by: str | None = None
+    rejected: str | None = None  # why the last answer was put aside
 
 
 class RunRow(Row):

@@ -54,6 +54,7 @@ AnyCommand = (
     | runs.EndPass
     | runs.BeginWait
     | runs.Answer
+    | runs.Reject
     | runs.Park
     | runs.Fork
     | writers.Leave

@@ -1,6 +1,7 @@
 """Opening and closing a replica."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -46,8 +47,13 @@ async def open_replica(opener: Opener, agent: str, timeout: float, tuning: Tunin
             yield replica
         except BaseException as error:
             # The user's own exception matters more, and the outbox keeps what could not be sent.
-            with anyio.CancelScope(shield=True), suppress(CoagentError):
-                await _finish(replica, hurry=not isinstance(error, Exception))
+            with anyio.CancelScope(shield=True):
+                try:
+                    await _finish(
+                        replica, hurry=replica.writer.is_cut_off or not isinstance(error, Exception)
+                    )
+                except CoagentError as unsent:
+                    logging.getLogger("coagent").warning("%s", unsent)
             raise
         await _finish(replica, hurry=False)
     finally:
@@ -79,7 +85,7 @@ async def _finish(replica: Replica, hurry: bool) -> None:
         await replica.reads.flush(min(GOODBYE, replica.timeout) if hurry else None)
     except Indeterminate:
         raise Indeterminate(
-            f"The log is out of reach: {len(replica.outbox.unsent)} edits wait in {replica.outbox.folder}. "
+            f"The log is out of reach. Unsent edits wait in {replica.outbox.folder}. "
             "The next connection from this machine sends them."
         ) from None
     if replica.writer.is_cut_off or not replica.writer.id:

@@ -59,6 +59,7 @@ class Replica:
         self.waiters, self.feed = Waiters(), Feed(self)
         self.shelf, self.compactor = Shelf(self), Compactor(self)
         self.tasks: dict[asyncio.Task[Any], None] = {}
+        self.workspace: Any = None  # the handle that users hold
         self.owned_runs: dict[str, tuple[int, Any]] = {}  # the token and pass of each, by id
         self.posted = 0  # commands that nobody waits for, and that are not folded yet
         self._merging = threading.Lock()

@@ -1,6 +1,7 @@
 """Sending commands: one queue, one batch in flight, sent again until the fold shows it."""
 
 import asyncio
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from coagent_transports.protocol import Interrupted, Replaced, Transport, Transp
 
 FIRST_RESEND = 0.5
 LAST_RESEND = 2.0
+WORTH_A_WARNING = 2.0
+log = logging.getLogger("coagent")
 BATCH_BYTES = 512 * 1024
 
 
@@ -69,6 +72,7 @@ class Writer:
         self._watched = NEVER
         self._counting = threading.Lock()
         self._bytes_in = self._bytes_out = 0
+        self._troubled_since, self._warned = 0.0, False
         self.id = self.voided = 0
         self.sent_at, self._folded_at = 0.0, -NEVER
         self.steady: dict[Pending, None] = {}  # these wait for as long as the queue ahead keeps moving
@@ -129,6 +133,9 @@ class Writer:
             return False
         elif self._last_part:
             self.settle(row.outcomes)
+        if self._warned:
+            self._warned = False
+            log.info("The log takes writes again.")
         self._folded, self._folded_at, self.trouble = True, self._loop.time(), None
         self._stir()  # after the callers, so that what they send next shares a batch
         return True
@@ -206,7 +213,8 @@ class Writer:
             except TransportError as error:
                 if self._folded:
                     return
-                self.trouble, wait = error, RETRY
+                self._note_trouble(error)
+                wait = RETRY
                 for pending in self.hasty:
                     pending.fail(explain(error))
                 may_be_stored = may_be_stored or isinstance(error, Interrupted)
@@ -215,6 +223,14 @@ class Writer:
                     raise _NotSent from None
             if not self._folded:
                 await self._sleep(wait)
+
+    def _note_trouble(self, error: TransportError) -> None:
+        if self.trouble is None:
+            self._troubled_since = self._loop.time()
+        self.trouble = error
+        if not self._warned and self._loop.time() > self._troubled_since + WORTH_A_WARNING:
+            self._warned = True
+            log.warning("The log takes no writes (%s). coagent keeps trying.", error)
 
     async def _sleep(self, seconds: float | None) -> None:
         self._wake = wake = self._loop.create_future()

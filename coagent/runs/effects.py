@@ -12,6 +12,7 @@ from coagent.errors import CoagentError, EffectFailed, OutcomeUnknown, RunChange
 from coagent.failures import describe
 from coagent.runs.passes import Function, Pass
 from coagent.runs.results import Result
+from coagent.runs.steps import Retries
 
 UNREACHED = "the code did not reach this effect again, so its undo is not known"
 
@@ -21,7 +22,7 @@ async def effect(
     name: str,
     fn: Function,
     args: tuple[Any, ...],
-    repeatable: bool,
+    repeats: Retries | None,
     undo: Function | None,
     type: Any,
 ) -> Any:
@@ -40,7 +41,7 @@ async def effect(
                 return result.decode(earlier.result, earlier.shape)
             if earlier.outcome == "failed":
                 raise EffectFailed(current.id, name, earlier.errors[-1])
-            if (is_inherited or not repeatable) and not current.must_turn_back:
+            if (is_inherited or repeats is None) and not current.must_turn_back:
                 raise OutcomeUnknown(current.id, name)
         if current.must_turn_back:
             await current.refuse_to_advance()
@@ -51,7 +52,7 @@ async def effect(
             await current.record(
                 current.entry("began", "effect", name, fingerprint, undoable=undo is not None)
             )
-            return await _perform(current, name, fn, args, result)
+            return await _perform(current, name, fn, args, repeats, result)
     except BaseException:
         current.free(name)  # the journal keeps a second call from doing it again
         raise
@@ -65,12 +66,19 @@ def _fingerprint(run: str, name: str, args: tuple[Any, ...]) -> bytes:
         raise type(error)(f"An argument of effect {name!r} in run {run!r}: {error} {advice}") from None
 
 
-async def _perform(current: Pass, name: str, fn: Function, args: tuple[Any, ...], result: Result) -> Any:
-    try:
-        value = await _call(current, fn, args)
-    except Exception as error:
-        await current.record(current.entry("failed", "effect", name, error=describe(error)))
-        raise EffectFailed(current.id, name, describe(error)) from error
+async def _perform(
+    current: Pass, name: str, fn: Function, args: tuple[Any, ...], repeats: Retries | None, result: Result
+) -> Any:
+    while True:
+        try:
+            value = await _call(current, fn, args)
+            break
+        except Exception as error:
+            if not (repeats and repeats.left):
+                await current.record(current.entry("failed", "effect", name, error=describe(error)))
+                raise EffectFailed(current.id, name, describe(error)) from error
+            await current.record(current.entry("raised", "effect", name, error=describe(error)))
+            repeats = await repeats.wait()
     data, shape = result.encode(value)
     try:
         value = result.read_back(value, data, shape)

@@ -52,7 +52,7 @@ def _are_plain(items: Any) -> bool:
 class Result:
     """Of one call of one step."""
 
-    def __init__(self, run: str, name: str, fn: Callable[..., Any] | None, type: Any) -> None:
+    def __init__(self, run: str, name: str, fn: Callable[..., Any], type: Any) -> None:
         self._run, self._name, self._fn, self._type = run, name, fn, type
 
     def _error(self, kind: type[CoagentError], problem: str) -> CoagentError:
@@ -75,7 +75,7 @@ class Result:
         kind = self._type
         if shape == "refused" and kind is None:
             raise self._needs_a_type()
-        if kind is None and shape != "plain" and self._fn:
+        if kind is None and shape != "plain":
             kind = _promised_type(self._fn)
         try:
             value = values.decode(data, kind)

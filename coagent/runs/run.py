@@ -7,15 +7,14 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from coagent import checks, fences
-from coagent.errors import InvalidState, InvalidValue, LeaseLost, QuestionExpired, TaskCancelled, UndoFailed
+from coagent.blocks import AsyncBlock
+from coagent.errors import InvalidState, InvalidValue, LeaseLost, TaskCancelled, UndoFailed
 from coagent.failures import describe, is_suspension
-from coagent.machine.bulk import Held
-from coagent.machine.state import RunEnd, State
+from coagent.machine.state import RunEnd
 from coagent.replica.replica import Replica
 from coagent.runs import effects, journal, steps
 from coagent.runs.ownership import Ownership, Wait
 from coagent.runs.passes import Function, Pass
-from coagent.runs.results import Result
 from coagent.runs.waits import Waits
 
 if TYPE_CHECKING:
@@ -24,11 +23,13 @@ if TYPE_CHECKING:
 
 def _function(fn: Function) -> Function:
     if not callable(fn):
-        raise InvalidValue("A step takes the function and its arguments: run.step('plan', ask, prompt).")
+        raise InvalidValue(
+            "A step or effect takes the function, then its arguments: step('plan', ask, prompt)."
+        )
     return fn
 
 
-class Run:
+class Run(AsyncBlock):
     """Enter it again after a crash, and what was recorded is returned without being done again."""
 
     def __init__(self, replica: Replica, id: str, ttl: float, wait: Wait, claim: Claim | None = None) -> None:
@@ -63,10 +64,9 @@ class Run:
         self, name: str, fn: Function, /, *args: Any, retries: int = 0, backoff: float = 0.5, type: Any = None
     ) -> Any:
         """`fn(*args)`, or its recorded result. It may run again after a crash, so give it no side effects."""
-        if retries:
-            checks.integer(retries, "retries", minimum=0)
-            backoff = checks.duration(backoff, "backoff", zero=True)
-        return await steps.step(self._pass, name, _function(fn), args, retries, backoff, type)
+        return await steps.step(
+            self._pass, name, _function(fn), args, steps.Retries.checked(retries, backoff), type
+        )
 
     async def transaction(self, name: str, fn: Function, /, *args: Any, type: Any = None) -> Any:
         """`fn(tx, *args)`, whose writes commit with the step, exactly once. A conflict runs it again."""
@@ -79,15 +79,22 @@ class Run:
         /,
         *args: Any,
         safe_to_repeat: bool = False,
+        retries: int = 0,
+        backoff: float = 0.5,
         undo: Function | None = None,
         type: Any = None,
     ) -> Any:
         """`fn(*args)` at most once. After a crash inside it, raises `OutcomeUnknown`.
 
-        With `safe_to_repeat` it is called again instead; pass it `run.key(name)` to make that so.
+        With `safe_to_repeat` it is called again instead, and `retries` more times if it raises. Pass it
+        `run.key(name)` to make that safe.
         """
-        undo = None if undo is None else _function(undo)
-        return await effects.effect(self._pass, name, _function(fn), args, bool(safe_to_repeat), undo, type)
+        if retries and not safe_to_repeat:
+            raise InvalidValue("retries= would repeat the effect, so it needs safe_to_repeat=True.")
+        if undo is not None and not callable(undo):
+            raise InvalidValue("undo must be a function that takes the effect's arguments.")
+        policy = steps.Retries.checked(retries, backoff) if safe_to_repeat else None
+        return await effects.effect(self._pass, name, _function(fn), args, policy, undo, type)
 
     async def compensate(self) -> None:
         """Undo the effects so far, newest first. If an undo fails the rest go on, then `UndoFailed`."""
@@ -96,16 +103,12 @@ class Run:
         await effects.compensate(self._pass)
 
     async def ask(self, name: str, prompt: Any, *, timeout: float | None = None, type: Any = None) -> Any:
-        """Wait for `ws.runs.answer`, and return the answer. Raises `QuestionExpired` after `timeout`."""
+        """Wait for `ws.runs.answer`, and return the answer. Raises `QuestionExpired` after `timeout`.
+
+        An answer that does not fit `type` is put aside, and the question is open again.
+        """
         seconds = None if timeout is None else checks.duration(timeout, "timeout", zero=True)
-        row = await self._waits().wait(name, prompt, seconds, asking=True)
-
-        def select(state: State) -> tuple[None, list[Held]]:
-            return None, [] if row.answer is None else [row.answer]
-
-        if found := (await self._replica.reads.read(select))[1]:
-            return Result(self.id, name, None, type).decode(found[0], "plain")
-        raise QuestionExpired(self.id, name)
+        return await self._waits().ask(name, prompt, seconds, type)
 
     async def sleep(self, name: str, seconds: float) -> None:
         """The time counts from the first pass that got here."""
@@ -151,7 +154,7 @@ class Run:
         if self._block.leave(ending):
             self._ownership.abandon(current)
             self._replica.check()
-            raise LeaseLost(self.token) from None
+            raise LeaseLost(self.token, f"ownership of run {self.id!r}") from None
         if ending is None or isinstance(ending, Exception):
             await self._ownership.give_up(*_how_it_ended(stuck or ending), current)
         else:

@@ -1,9 +1,9 @@
 """Steps and transactions: work that is repeated until it is recorded, and never after."""
 
 import asyncio
-from typing import Any
+from typing import Any, NamedTuple
 
-from coagent import callbacks
+from coagent import callbacks, checks
 from coagent.errors import (
     LeaseLost,
     OutcomeUnknown,
@@ -24,8 +24,28 @@ NEEDS_A_PERSON = (OutcomeUnknown, RunChanged, UndoFailed)
 _NOT_THE_STEPS_FAULT = (LeaseLost, TaskCancelled, RunCompensated, *NEEDS_A_PERSON)
 
 
+class Retries(NamedTuple):
+    left: int
+    pause: float
+
+    @classmethod
+    def checked(cls, retries: int, backoff: float) -> "Retries":
+        if not retries:
+            return _NONE
+        return cls(
+            checks.integer(retries, "retries", minimum=0), checks.duration(backoff, "backoff", zero=True)
+        )
+
+    async def wait(self) -> "Retries":
+        await asyncio.sleep(self.pause)
+        return Retries(self.left - 1, min(2 * self.pause, max(self.pause, LONGEST_BACKOFF)))
+
+
+_NONE = Retries(0, 0)
+
+
 async def step(
-    current: Pass, name: str, fn: Function, args: tuple[Any, ...], retries: int, backoff: float, type: Any
+    current: Pass, name: str, fn: Function, args: tuple[Any, ...], retries: Retries, type: Any
 ) -> Any:
     earlier, result = current.begin(name, "step"), Result(current.id, name, fn, type)
     if earlier and earlier.outcome:
@@ -34,7 +54,7 @@ async def step(
         if current.must_turn_back:
             await current.refuse_to_advance()
         with current.working_on(name, "step"):
-            value = await _try(current, name, fn, args, retries, backoff)
+            value = await _try(current, name, fn, args, retries)
             data, shape = result.encode(value)
             value = result.read_back(value, data, shape)
             await current.record(current.entry("done", "step", name, data, shape=shape))
@@ -44,9 +64,7 @@ async def step(
         raise
 
 
-async def _try(
-    current: Pass, name: str, fn: Function, args: tuple[Any, ...], retries: int, backoff: float
-) -> Any:
+async def _try(current: Pass, name: str, fn: Function, args: tuple[Any, ...], retries: Retries) -> Any:
     call = callbacks.as_async(fn, current.replica.tuning.threads)
     while True:
         try:
@@ -55,11 +73,10 @@ async def _try(
             raise
         except Exception as error:
             await current.record(current.entry("raised", "step", name, error=describe(error)))
-            if not retries:
+            if not retries.left:
                 raise
         await current.until_nested_end(name)
-        await asyncio.sleep(backoff)
-        retries, backoff = retries - 1, min(2 * backoff, max(backoff, LONGEST_BACKOFF))
+        retries = await retries.wait()
 
 
 async def transaction(current: Pass, name: str, fn: Function, args: tuple[Any, ...], type: Any) -> Any:

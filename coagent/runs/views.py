@@ -54,6 +54,7 @@ class Question:
     answer: Any
     answered_by: str | None
     answered_at: datetime | None
+    rejected: str | None  # why an earlier answer was put aside
 
 
 def is_over(state: State, id: str) -> bool:
@@ -133,6 +134,7 @@ async def read_questions(replica: Replica, wanted: list[tuple[str, str]]) -> lis
             values.decode(answer),
             wait.answered_by,
             as_datetime(wait.ended) if wait.answered_by and wait.ended else None,
+            wait.rejected,
         )
         for (id, name, wait), prompt, answer in zip(waits, found[::2], found[1::2], strict=True)
     ]

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from coagent import values
 from coagent.decisions import decide
-from coagent.errors import InvalidState, LeaseLost, RunChanged, Suspended
-from coagent.machine.runs import BeginWait, Park
-from coagent.machine.state import WaitRow
+from coagent.errors import InvalidState, InvalidValue, LeaseLost, QuestionExpired, RunChanged, Suspended
+from coagent.failures import describe
+from coagent.machine.bulk import Held
+from coagent.machine.runs import BeginWait, Park, Reject
+from coagent.machine.state import State, WaitRow
 from coagent.replica.carrying import carry_value
 from coagent.runs.journal import StepKind, find_run
 from coagent.runs.passes import Pass
@@ -29,6 +31,23 @@ class Waits:
 
     def _is_open(self, name: str) -> bool:
         return (row := self._row(name)) is not None and row.status == "open"
+
+    async def ask(self, name: str, prompt: Any, seconds: float | None, type: Any) -> Any:
+        current = self._pass
+        while True:
+            row = await self.wait(name, prompt, seconds, asking=True)
+
+            def select(state: State, row: WaitRow = row) -> tuple[None, list[Held]]:
+                return None, [] if row.answer is None else [row.answer]
+
+            if not (found := (await current.replica.reads.read(select))[1]):
+                raise QuestionExpired(current.id, name)
+            try:
+                return values.decode(found[0], type)
+            except InvalidValue as error:
+                why = describe(f"{row.answered_by} answered {values.decode(found[0])!r:.200}. {error}")
+                await decide(current.replica, Reject(current.id, name, why), current.tokens(), patient=True)
+                current.free(name)
 
     async def wait(self, name: str, prompt: Any, seconds: float | None, *, asking: bool) -> WaitRow:
         current, fingerprint = self._pass, values.fingerprint(prompt) if asking else SLEEP

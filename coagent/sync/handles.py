@@ -47,6 +47,7 @@ class Thread(Handle, of=coagent.Thread):
 class Claim(BlockHandle, of=coagent.Claim):
     task: coagent.Task
     token: int
+    workspace: "Workspace"
     complete = blocking(coagent.Claim.complete)
     fail = blocking(coagent.Claim.fail)
     release = blocking(coagent.Claim.release)

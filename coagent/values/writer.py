@@ -7,6 +7,7 @@ from collections.abc import Collection
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from inspect import isawaitable
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -241,6 +242,8 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _remedy(value: Any) -> str:
+    if isawaitable(value):
+        return "Put `await` before the call that made it"
     for base in (dict, list, tuple, set, str, int, float, bytes, datetime):
         if isinstance(value, base):
             return f"Convert it to a plain {base.__name__}"
