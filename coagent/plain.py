@@ -17,7 +17,7 @@ from coagent import Case, Task
 TASK_FIELDS = (
     *("id", "title", "status", "why", "holder", "expires", "ready_at", "blocked_by", "after", "needs"),
     *("priority", "parent", "children", "serial", "max_attempts", "timeout", "author", "time", "error"),
-    *("attempts", "payload", "result"),
+    *("cancelling", "attempts", "payload", "result"),
 )
 
 

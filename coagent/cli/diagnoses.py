@@ -1,12 +1,13 @@
 """What `coagent doctor` looks at in each kind of store."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
 import statistics
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -55,7 +56,7 @@ def of_file(url: str) -> list[Check]:
     ]
 
 
-async def of_nats(url: str, workspace: str, options: dict[str, Any]) -> list[Check]:
+async def of_nats(url: str, workspace: str, options: Json, monitors: Sequence[str]) -> list[Check]:
     names = Names(workspace.encode())
     try:
         connection = await Connection.share(parse_servers(url), NatsOptions(**options))
@@ -66,16 +67,31 @@ async def of_nats(url: str, workspace: str, options: dict[str, Any]) -> list[Che
             await connection.release()
     except TransportError as error:
         raise Unavailable(str(error)) from None
-    version = server["version"]
+    pages = await asyncio.gather(*(asyncio.to_thread(_read_monitor, monitor) for monitor in monitors))
+    seen = {page["server_name"]: page for page in pages if isinstance(page, dict)}
+    failures = [page for page in pages if isinstance(page, Check)]
+    holders = _holders(streams) or {server["server_name"]}
     return [
-        Check("version", "ok", f"nats-server {version}")
-        if is_recent_server(version)
-        else Check(
-            "version", "failed", f"nats-server {version} loses writes; use {OLDEST_NATS_SERVER} or later"
-        ),
+        _version({one["version"] for one in (server, *seen.values())}),
         _replicas(streams),
         *(list(_limits(streams)) or [_room(streams, server)]),
+        *(failures or [_syncing(holders, seen)]),
     ]
+
+
+def _version(versions: set[str]) -> Check:
+    if old := sorted(version for version in versions if not is_recent_server(version)):
+        return Check(
+            "version", "failed", f"nats-server {old[0]} loses writes; use {OLDEST_NATS_SERVER} or later"
+        )
+    return Check("version", "ok", f"nats-server {', '.join(sorted(versions))}")
+
+
+def _holders(streams: list[Json]) -> set[str]:
+    """The names of the servers that keep a copy."""
+    clusters = [stream.get("cluster", {}) for stream in streams]
+    leaders = {cluster["leader"] for cluster in clusters if cluster.get("leader")}
+    return leaders | {peer["name"] for cluster in clusters for peer in cluster.get("replicas", ())}
 
 
 def _replicas(streams: list[Json]) -> Check:
@@ -110,20 +126,29 @@ def _room(streams: list[Json], server: Json) -> Check:
     return Check("limits", "ok", f"{_size(used)} stored; max_payload {_size(server['max_payload'])}")
 
 
-def of_syncing(monitor: str | None) -> Check:
-    if monitor is None:
-        return Check("sync", "unknown", "clients cannot see it; pass --monitor http://HOST:8222")
+def _read_monitor(monitor: str) -> Json | Check:
     if not monitor.startswith(("http://", "https://")):
         return Check("sync", "failed", "--monitor takes a URL such as http://HOST:8222")
     try:
         with urllib.request.urlopen(f"{monitor.rstrip('/')}/varz", timeout=5) as page:
-            config = json.load(page)["jetstream"]["config"]
+            facts = json.load(page)
+        is_synced = facts["jetstream"]["config"].get("sync_always")
+        return {"server_name": facts["server_name"], "version": facts["version"], "synced": is_synced}
     except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
         cause = getattr(error, "reason", type(error).__name__)  # the URL may hold a password
         return Check("sync", "failed", f"the monitoring port did not show JetStream's settings ({cause})")
-    if config.get("sync_always"):
-        return Check("sync", "ok", "every write is synced")
-    return Check("sync", "warning", "a power cut can lose acknowledged writes; set sync_interval: always")
+
+
+def _syncing(holders: set[str], seen: dict[str, Json]) -> Check:
+    """Each server has its own setting, so one says nothing of the others."""
+    if lax := sorted(name for name in holders & seen.keys() if not seen[name]["synced"]):
+        where = f" on {', '.join(lax)}" if len(holders) > 1 else ""
+        advice = f"set sync_interval: always{where}"
+        return Check("sync", "warning", f"a power cut can lose acknowledged writes; {advice}")
+    if unseen := sorted(holders - seen.keys()):
+        which = f" for each of {', '.join(unseen)}" if len(holders) > 1 else " of this server"
+        return Check("sync", "unknown", f"clients cannot see it; pass --monitor http://HOST:8222{which}")
+    return Check("sync", "ok", "every write is synced")
 
 
 async def of_latency(ws: Workspace) -> Check:

@@ -1,20 +1,16 @@
 """`coagent doctor`."""
 
-import asyncio
-
-import click
-
 from coagent import Workspace
-from coagent.cli import settings
+from coagent.cli import arguments, settings
 from coagent.cli.commands import existing, main
 from coagent.cli.terminal import Output, table
 from coagent_transports.address import is_path
 
 
 @main.command()
-@click.option("--monitor", metavar="URL", help="The server's monitoring port, which shows its sync setting.")
+@arguments.names("--monitor", "monitors", metavar="URL", help="A server's monitoring port, for its settings.")
 @existing
-async def doctor(ws: Workspace, monitor: str | None) -> Output:
+async def doctor(ws: Workspace, monitors: tuple[str, ...]) -> Output:
     """Check version, replicas, syncing, limits and latency."""
     from coagent.cli import diagnoses
     from coagent.cli.diagnoses import Check
@@ -26,8 +22,7 @@ async def doctor(ws: Workspace, monitor: str | None) -> Output:
     elif url.startswith("memory://"):
         checks.append(Check("sync", "warning", "memory:// keeps nothing once this command ends"))
     else:
-        checks += await diagnoses.of_nats(url, ws.name, settings.nats())
-        checks.append(await asyncio.to_thread(diagnoses.of_syncing, monitor))
+        checks += await diagnoses.of_nats(url, ws.name, settings.nats(), monitors)
     checks.append(await diagnoses.of_latency(ws))
     failed = [f"{check.name}: {check.detail}" for check in checks if check.status == "failed"]
     rows = [(check.name, check.status, check.detail) for check in checks]

@@ -1,11 +1,12 @@
 """`coagent run`: durable runs, and the questions that they ask people."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
 import click
 
-from coagent import InvalidState, Question, RunInfo, Workspace
+from coagent import Question, RunInfo, Workspace, interventions
 from coagent.cli import arguments
 from coagent.cli.commands import existing, main
 from coagent.cli.terminal import Output, details, heading, literal, table
@@ -30,7 +31,16 @@ def question_lines(questions: Iterable[Question]) -> Iterator[str]:
             yield ""
         prompt = question.prompt if isinstance(question.prompt, str) else dumps(question.prompt)
         entries = {"Run": question.run, "Name": question.name, "Question": prompt}
-        yield from details(entries | {"Asked": question.time, "Expires": question.expires})
+        entries["Put aside"] = question.rejected or ""
+        times = {"Asked": question.time, "Expires": question.expires}
+        yield from details(entries | times | {"To answer": _answering(question)})
+
+
+def _answering(question: Question) -> str:
+    """A line to paste into a shell, with names that an agent chose."""
+    names = [question.run, question.name]
+    end_of_options = ["--"] if any(name.startswith("-") for name in names) else []
+    return shlex.join(["coagent", "run", "answer", *end_of_options, *names, "ANSWER"])
 
 
 def _shown(run: RunInfo) -> Output:
@@ -85,13 +95,10 @@ async def questions(ws: Workspace) -> Output:
 async def answer(ws: Workspace, id: str, name: str, answer: str, as_text: bool) -> Output:
     """Answer a question, with true, false, other JSON or text. The first answer wins."""
     value = arguments.value(answer, as_text)
-    if isinstance(value, str) and not as_text and answer.strip().lower() in ("no", "n", "false"):
-        # To `if await run.ask(...)`, any text is a yes.
+    if not as_text and value == answer and interventions.is_worded_no(value):
         raise click.UsageError(f"A program may take the text {answer!r} for a yes. Give false, or --text.")
-    question = await ws.runs.answer(id, name, value)
-    if (given := dumps(question.answer)) != dumps(value):
-        raise InvalidState(f"{question.answered_by} answered first, with {given}. That answer stands.")
-    return Output(question, f"Answered {name} of run {id} with {given}.")
+    question = await interventions.answer(ws, id, name, value)
+    return Output(question, f"Answered {name} of run {id} with {dumps(value)}.")
 
 
 @group.command()

@@ -31,9 +31,12 @@ async def status(ws: Workspace) -> Output:
         tasks = [f"{number:,} {status}" for status, number in overview.tasks.items() if number]
         kinds = ("record", "case", "thread", "run", "artifact")
         others = [count(number, kind) for kind in kinds if (number := getattr(overview, f"{kind}s"))]
+        agents = [agent for agent in overview.agents if agent != ws.agent]
         yield from details(
-            {"Workspace": ws.name, "Tasks": tasks or "none", "Also": others, "Agents": overview.agents}
+            {"Workspace": ws.name, "Tasks": tasks or "none", "Also": others, "Other agents": agents}
         )
+        if not (tasks or others or held):
+            yield "\nIt is empty. If that is a surprise, check --url and --workspace."
         sections = (
             ("Held", len(held), lease_table(held[:SHOWN]), "lease list"),
             ("Failed tasks", overview.tasks["failed"], task_table(failed), "task list --status failed"),

@@ -5,7 +5,7 @@ from typing import IO, Any, get_args
 
 import click
 
-from coagent import Status, Task, Workspace, connect
+from coagent import Status, Task, Workspace, connect, interventions
 from coagent.cli import arguments, settings, terminal
 from coagent.cli.cases import case_lines
 from coagent.cli.commands import creating, existing, main, standalone
@@ -18,15 +18,25 @@ def group() -> None:
     """Plan, claim and finish tasks."""
 
 
+def _why(task: Task) -> str | None:
+    undoing = interventions.UNDOING if interventions.is_undoing(task) else None
+    return "; it ".join(filter(None, [undoing, task.why])) or None
+
+
+def _error_label(task: Task) -> str:
+    return "Error" if task.status in ("failed", "cancelled") else "Last error"
+
+
 def standing(task: Task) -> str:
-    return f"Task {task.id} is {task.status}{f': it {task.why}' if task.why else ''}."
+    return f"Task {task.id} is {task.status}{f': it {why}' if (why := _why(task)) else ''}."
 
 
 def task_table(tasks: Iterable[Task], empty: str = "") -> Iterator[str]:
     def detail(task: Task) -> str | None:
         if task.holder and task.expires:
             return f"{task.holder}, expires {terminal.relative(task.expires)}"
-        return task.why or task.error or (f"needs {', '.join(task.needs)}" if task.needs else None)
+        error = None if task.status == "done" else task.error
+        return _why(task) or error or (f"needs {', '.join(task.needs)}" if task.needs else None)
 
     rows = ((task.id, task.status, task.priority or None, task.title, detail(task)) for task in tasks)
     return table(("id", "status", "priority", "title", "detail"), rows, empty)
@@ -38,8 +48,8 @@ def task_lines(task: Task) -> Iterator[str]:
             "Task": task.id,
             "Title": task.title,
             "Status": task.status,
-            "Why": task.why,
-            "Error": task.error,
+            "Why": _why(task),
+            _error_label(task): task.error,
             "Holder": task.holder,
             "Expires": task.expires,
             **{name.title(): getattr(task, name) or None for name in _SETTINGS},
@@ -76,8 +86,8 @@ async def add(ws: Workspace, title: str, payload: str | None, as_text: bool, **o
     """Add a task."""
     value = None if payload is None else arguments.value(payload, as_text)
     task = await ws.board.add(title, payload=value, **options)
-    if task.title != title:
-        terminal.warn(f"Nothing was added: that id belongs to {task.title!r}.")
+    if (task.title, task.payload) != (title, value) or not {*options["after"]} <= {*task.after}:
+        terminal.warn(f"Nothing was added or changed: that id belongs to {task.title!r}.")
     return Output(task, standing(task))
 
 
@@ -172,8 +182,8 @@ async def retry(ws: Workspace, id: str) -> Output:
 @existing
 async def cancel(ws: Workspace, id: str) -> Output:
     """Cancel a task and its unfinished children."""
-    await ws.board.cancel(id)
-    return await _as_it_stands(ws, id)
+    task, outcome = await interventions.cancel(ws, id)
+    return Output(task, f"Task {id} {outcome}.")
 
 
 @group.command("import")

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from coagent import Claim, InvalidState, InvalidValue, LeaseHeld, LeaseLost, Task, Workspace
+from coagent.interventions import UNDOING, is_undoing
 from coagent.paths import lease_name
 from coagent.plain import clip
 from coagent.tools.replies import GLIMPSE, PAGE, WHOLE, Reply, reply, shown
@@ -11,7 +12,7 @@ LONGEST_WAIT = 50  # MCP clients commonly give a call one minute
 
 
 def _row(task: Task) -> Reply:
-    why = task.why and clip(task.why, 120)
+    why = UNDOING if is_undoing(task) else task.why and clip(task.why, 120)
     return reply(id=task.id, title=clip(task.title, 100), status=task.status, holder=task.holder, why=why)
 
 
@@ -121,6 +122,8 @@ class TaskTools:
                 case "failed":
                     await claim.fail(result)
                 case "released":
+                    if result and not claim.lost:  # a release has no result, so the next worker gets a note
+                        (await self._ws.board.card(id, fresh=False)).note(result)
                     await claim.release()
                 case _:
                     raise InvalidValue(f"outcome must be done, failed or released, not {outcome!r}.")

@@ -76,7 +76,7 @@ class Tools:
                         limit.reschedule(deadline if cursor >= known else None)
                         event = await anext(events)
                         cursor = event.cursor
-                        if name in (None, event.name) and event.action != "renewed":
+                        if name in (None, event.name):
                             known = known if newest else ws.cursor
                             newest.pop((event.kind, event.name), None)
                             newest[event.kind, event.name] = event

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from coagent import InvalidState, InvalidValue, Workspace, values
+from coagent import InvalidState, InvalidValue, Workspace, interventions
 from coagent.plain import clip, dumps
 
 
@@ -39,12 +39,8 @@ class Cancel(_Action):
     task: str
 
     async def do(self, ws: Workspace) -> str:
-        await ws.board.cancel(self.task)
-        task = await ws.board.get(self.task, fresh=False)
-        if task.status in ("done", "failed"):
-            return f"Task {self.task!r} had ended already, and stays {task.status}."
-        how = "cancelled" if task.status == "cancelled" else "cancelled once a worker has undone its effects"
-        return f"Task {self.task!r} is {how}."
+        _, outcome = await interventions.cancel(ws, self.task)
+        return f"Task {self.task!r} {outcome}."
 
 
 class Answer(_Action):
@@ -54,11 +50,12 @@ class Answer(_Action):
 
     async def do(self, ws: Workspace) -> str:
         answer = self.answer.value()
-        question = await ws.runs.answer(self.run, self.name, answer)
-        winner = clip(dumps(question.answer), 200)
-        if values.fingerprint(question.answer) != values.fingerprint(answer):
-            raise InvalidState(f"{question.answered_by} answered {winner} first, so yours was not recorded.")
-        return f"Answered {winner}."
+        if self.answer.format == "text" and interventions.is_worded_no(answer):
+            raise InvalidValue(
+                f"A program may take the text {answer!r} for a yes. Press No, or send it in quotes as JSON."
+            )
+        await interventions.answer(ws, self.run, self.name, answer)
+        return f"Answered {clip(dumps(answer), 200)}."
 
 
 class Resolve(_Action):

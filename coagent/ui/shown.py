@@ -64,7 +64,12 @@ def case(held: Case, limit: int) -> Data:
 
 
 def question(asked: Question) -> Data:
-    return {**fields(asked, "run", "name", "time", "expires"), "prompt": value(asked.prompt)}
+    rejected = asked.rejected and clip(asked.rejected, CHARACTERS)
+    return {
+        **fields(asked, "run", "name", "time", "expires"),
+        "prompt": value(asked.prompt),
+        "rejected": rejected,
+    }
 
 
 def step(info: StepInfo) -> Data:

@@ -38,6 +38,7 @@ async def summary(live: Live, query: Query) -> Data:
     return {
         "workspace": ws.name,
         "in_reach": live.in_reach,
+        "agent": ws.agent,
         "overview": await ws.overview(fresh=False),
         "questions": len(await ws.runs.questions(fresh=False)),
         "unknown": sum(map(len, index.unknown.values())),
@@ -94,7 +95,7 @@ async def task(live: Live, query: Query) -> Data:
     bulky = ("payload", "result", "after", "children", "blocked_by", "attempts", "why", "error")
     leases = await ws.leases(fresh=False)
     return {
-        **fields(found, "cancelling", *(name for name in TASK_FIELDS if name not in bulky)),
+        **fields(found, *(name for name in TASK_FIELDS if name not in bulky)),
         "why": found.why and clip(found.why, 5 * LINE),
         "error": found.error and clip(found.error, shown.CHARACTERS),
         "payload": None if found.payload is None else shown.value(found.payload),

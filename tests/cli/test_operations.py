@@ -2,6 +2,7 @@ import json
 import os
 import sqlite3
 import sys
+import urllib.request
 from contextlib import closing
 
 import anyio
@@ -9,7 +10,7 @@ import nats
 import pytest
 
 from coagent_transports.jetstream.names import Names
-from coagent_transports.local import LocalServer
+from coagent_transports.local import LocalCluster, LocalServer
 
 
 def findings(report):
@@ -78,6 +79,29 @@ def test_doctor_finds_settings_that_lose_data(cli, nats_binary, tmp_path):
         )
         anyio.run(set_max_age, server.url)
         assert "max_age" in cli.error("doctor --url", server.url)
+
+
+def test_doctor_vouches_for_a_cluster_only_once_it_has_seen_every_server(cli, nats_binary, tmp_path):
+    def doctor(*nodes):
+        monitors = [f"--monitor={node.monitor_url}" for node in nodes]
+        return {check["name"]: check for check in cli.json("doctor --url", cluster.url, *monitors)["checks"]}
+
+    with LocalCluster(tmp_path / "nats", cuttable=False) as cluster:
+        report = doctor(cluster.nodes[0])
+        assert report["replicas"]["detail"].startswith("3, ")
+        assert report["sync"]["status"] == "unknown"
+        assert report["sync"]["detail"].endswith("node-1, node-2")
+        assert doctor(*cluster.nodes)["sync"]["status"] == "ok"
+
+
+def test_ui_serves_the_workspace_until_it_is_stopped(cli, start):
+    cli("task add A")
+    process = start("ui --json")
+    url = json.loads(process.stdout.readline())["url"]
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}read/summary") as page:
+        assert json.load(page)["overview"]["tasks"]["ready"] == 1
+    process.terminate()
+    assert (process.wait(), process.stderr.read()) == (0, "")
 
 
 def test_doctor_finds_a_file_that_others_can_read(cli, tmp_path):

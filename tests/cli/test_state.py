@@ -1,8 +1,10 @@
 """Records, leases, runs, threads and artifacts."""
 
 import json
+import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -67,6 +69,58 @@ def test_a_person_answers_a_question_once(cli, ws):
         cli("run answer refund approve false --agent ann")
         assert answer.result() is False
     assert "ann answered first" in cli.error("run answer refund approve true")
+
+
+def test_a_question_says_how_to_answer_it_and_why_an_answer_was_put_aside(cli, ws):
+    id, name = "-a run's $(id)", "how many"
+
+    def work():
+        with suppress(coagent.Suspended), ws.board.claim(id) as claim, claim.run() as run:
+            run.ask(name, "How many?", type=int)
+
+    ws.board.add("Count", id=id)
+    work()
+    assert "It asks 'how many'" in cli.error("run answer --", id, "how", 3)
+    command = shlex.split(cli("run questions").partition("To answer")[2])
+    assert command == ["coagent", "run", "answer", "--", id, name, "ANSWER"]
+    cli("", *command[1:-1], "three")
+    work()
+    [question] = ws.runs.questions()
+    assert question.rejected in cli("run questions")
+
+
+def test_cancel_says_what_became_of_the_task(cli, ws):
+    ws.board.add("Pay", id="pay")
+    with suppress(coagent.Suspended), ws.board.claim("pay") as claim, claim.run() as run:
+        run.effect("charge", lambda: 1, undo=lambda: None)
+        run.ask("approve", "Go on?")
+    assert cli("task cancel pay") == "Task pay will be cancelled once a worker has undone its effects.\n"
+    assert "will be cancelled" in cli("task show pay")
+    assert cli.json("task show pay")["cancelling"]
+
+    ws.board.add("Done", id="done")
+    cli("task complete --token", cli.json("task claim done")["token"])
+    assert "Nothing was cancelled" in cli.error("task cancel done")
+
+
+def test_an_earlier_error_is_not_shown_as_the_present_one(cli):
+    cli("task add A --id a --backoff 0")
+    cli("task fail --error timeout --token", cli.json("task claim")["token"])
+    assert "Last error" in cli("task show a")
+    cli("task complete --token", cli.json("task claim")["token"])
+    assert "timeout" not in cli("task list")
+
+
+def test_adding_a_known_id_with_other_content_is_not_silent(cli):
+    cli("task add A --id a --payload 1")
+    assert cli.run("task add A --id a --payload 1").stderr == ""
+    assert "Nothing was added" in cli.run("task add A --id a --payload 2").stderr
+
+
+def test_status_of_a_mistyped_workspace_says_that_it_is_empty(cli):
+    cli("task add A")
+    shown = cli("status --workspace defualt --agent ann")
+    assert ("It is empty" in shown, "ann" in shown) == (True, False)
 
 
 def test_a_person_settles_a_failed_effect(cli, ws):

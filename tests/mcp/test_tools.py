@@ -152,3 +152,12 @@ async def test_frameworks_can_read_a_schema_from_each_function(ann):
         assert hints.pop("return") is str
         assert list(hints) == list(inspect.signature(function).parameters)
         assert function.__doc__
+
+
+async def test_what_a_model_says_on_release_reaches_the_next_worker(ann, bob):
+    await ann.add_task("Port it", id="port")
+    await ann.claim_task()
+    await ann.finish_task("port", "Half is done, on branch port", "released")
+    assert (await bob.claim_task())["task"]["notes"] == [
+        {"by": "ann", "text": "Half is done, on branch port"}
+    ]

@@ -1,9 +1,12 @@
 """The dashboard as a person uses it, in Chromium."""
 
 import asyncio
+from contextlib import suppress
 from decimal import Decimal
 
 from playwright.async_api import expect
+
+import coagent
 
 MARKUP = '<img src=x onerror="document.title=1"></pre><script>alert(1)</script>&amp;#?/..'
 
@@ -219,3 +222,17 @@ async def test_a_click_meant_for_a_question_that_just_went_does_not_answer_the_n
     await page.evaluate("() => { const later = Date.now() + 1000; Date.now = () => later; }")
     await button(page, "Yes").click()
     await expect(page.get_by_text("Answered true")).to_be_visible()
+
+
+async def test_a_question_shows_why_an_answer_was_put_aside(ws, dashboard, page):
+    async def work():
+        with suppress(coagent.Suspended):
+            async with await ws.board.claim("count") as claim, claim.run() as run:
+                await run.ask("number", "How many?", type=int)
+
+    await ws.board.add("Count", id="count")
+    await work()
+    await ws.runs.answer("count", "number", "three")
+    await work()
+    await page.goto(f"{dashboard}#view=attention")
+    await expect(page.get_by_text("An earlier answer was put aside")).to_contain_text("int")

@@ -88,7 +88,16 @@ async def test_a_late_answer_is_told_who_was_first(ws, client, ask):
     response = await client.post(
         "act", json={"action": "answer", "run": "refund", "name": "approve", "answer": answer}
     )
-    assert response.json() == {"error": "worker answered 1 first, so yours was not recorded."}
+    assert response.json() == {"error": "worker answered first, with 1, so yours was not recorded."}
+
+
+async def test_a_typed_no_is_not_sent_as_a_yes(ws, client, ask):
+    await ask("refund", "Refund $40?")
+    action = {"action": "answer", "run": "refund", "name": "approve"}
+    response = await client.post("act", json=action | {"answer": {"text": "No", "format": "text"}})
+    assert (response.status_code, len(await ws.runs.questions())) == (400, 1)
+    response = await client.post("act", json=action | {"answer": {"text": '"No"', "format": "json"}})
+    assert response.json() == {"message": 'Answered "No".'}
 
 
 async def test_a_kept_value_has_its_type_source_and_expiry_and_a_late_choice_writes_nothing(ws, client):

@@ -2,7 +2,7 @@
 
 import { act } from "./api.js";
 import { h } from "./dom.js";
-import { byline, caseLink, more, runLink, value, when } from "./parts.js";
+import { byline, caseLink, more, problem, runLink, value, when } from "./parts.js";
 import { draft } from "./state.js";
 
 const json = (text) => ({ text, format: "json" });
@@ -39,13 +39,14 @@ function entry(form, { label, submit, optional = false }, action) {
     h("button.decides", { key: action(null), disabled: busy }, submit));
 }
 
-export function question({ run, name, prompt, time, expires }) {
+export function question({ run, name, prompt, time, expires, rejected }) {
   const form = draft("question", run, name, time);
   const answer = (answer) => ({ action: "answer", run, name, answer });
   return h("article.decision.question", { key: form.key },
     h("header", null, h("h4", null, runLink(run), " asks ", h("bdi", null, name)),
       h("span.byline", null, when(time), expires && [" · expires ", when(expires)])),
     value(prompt),
+    rejected && problem(`An earlier answer was put aside. ${rejected}`),
     h("div.controls", null,
       button(form, "Yes", answer(json("true")), "primary"), button(form, "No", answer(json("false"))),
       entry(form, { label: "Another answer", submit: "Answer" }, answer)));

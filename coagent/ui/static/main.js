@@ -56,7 +56,7 @@ async function load() {
 }
 
 function header() {
-  const { agents } = summary.overview;
+  const agents = summary.overview.agents.filter((name) => name !== summary.agent);
   const state = !connected ? "Disconnected" : summary.in_reach ? "Live" : "Store out of reach";
   return h("header.top", null,
     h("h1", null, h("img", { src: "icon.svg", alt: "coagent" }), h("bdi", null, summary.workspace)),

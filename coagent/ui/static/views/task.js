@@ -25,7 +25,8 @@ function attempt({ agent: name, started, ended, outcome, error }) {
 export function render(task) {
   if (task.missing) return empty(task.missing);
   const canRetry = ["failed", "cancelled"].includes(task.status);
-  const canCancel = !canRetry && task.status !== "done" && !task.cancelling;
+  const mayOweUndos = task.status === "failed" && Boolean(task.run);
+  const canCancel = mayOweUndos || (!canRetry && task.status !== "done" && !task.cancelling);
   const block = (title, held) => held && h("section", { key: title }, h("h3", null, title), value(held));
   const facts = task.card.facts.items.filter(({ field }) => field !== "title");
   const total = task.card.facts.total - (task.card.facts.items.length - facts.length);
