@@ -4,7 +4,8 @@ A save names the one that it follows, and is refused unless that is still the la
 anew once the changes outweigh it, so a load reads little however many saves there were.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -90,15 +91,39 @@ def _changes(old: Any, new: Any, path: Path) -> Iterator[Change]:
             else:
                 yield "set", (*path, key), value
     elif kind is list:
-        for index, (before, value) in enumerate(zip(old, new, strict=False)):
-            yield from _changes(before, value, (*path, index))
-        if len(new) != len(old):
-            yield ("extend", path, new[len(old) :]) if len(new) > len(old) else ("cut", path, len(new))
+        yield from _list_changes(old, new, path)
     elif kind is str:
         if new != old:
-            yield ("extend", path, new[len(old) :]) if new.startswith(old) else ("set", path, new)
+            start, end = _alike_at_the_ends(old, new)
+            yield "splice", path, (start, len(old) - end, new[start : len(new) - end])
     elif values.encode(old) != values.encode(new):  # `==` takes (1,) for (True,), and no NaN for itself
         yield "set", path, new
+
+
+def _list_changes(old: list[Any], new: list[Any], path: Path) -> Iterator[Change]:
+    was, now = [*map(values.encode, old)], [*map(values.encode, new)]
+    start, end = _alike_at_the_ends(was, now)
+    was, now = was[start : len(was) - end], now[start : len(now) - end]
+    slid = was.index(now[0]) if now and now[0] in was else 0
+    if slid and 2 * slid < len(was) and was[slid:] == now[: len(was) - slid]:  # a window that has moved on
+        yield "splice", path, (start, start + slid, [])
+        old, was = old[:start] + old[start + slid :], was[slid:]
+    both = start + min(len(was), len(now))
+    for index, before, after in zip(range(start, both), was, now, strict=False):
+        if before != after:
+            yield from _changes(old[index], new[index], (*path, index))
+    if len(was) != len(now):
+        yield "splice", path, (both, start + len(was), new[both : start + len(now)])
+
+
+def _alike_at_the_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:
+    start = _alike(old, new)
+    return start, _alike(old[start:][::-1], new[start:][::-1])
+
+
+def _alike(old: Sequence[Any], new: Sequence[Any]) -> int:
+    """How long their common start is. Slices compare far faster than a loop over a long text does."""
+    return bisect_left(range(min(len(old), len(new))), True, key=lambda n: old[: n + 1] != new[: n + 1])
 
 
 def _apply(root: Any, change: Change) -> None:
@@ -110,7 +135,9 @@ def _apply(root: Any, change: Change) -> None:
             root[key] = value
         case "drop":
             del root[key]
-        case "extend":
-            root[key] += value
-        case "cut":
-            del root[key][value:]
+        case "splice" if isinstance(root[key], str):
+            start, stop, text = value
+            root[key] = root[key][:start] + text + root[key][stop:]
+        case "splice":
+            start, stop, items = value
+            root[key][start:stop] = items

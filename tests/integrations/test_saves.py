@@ -14,10 +14,12 @@ states = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),
     max_leaves=8,
 )
+rows = st.lists(st.sampled_from([0, 1, True, [0], [0, 1]]), max_size=7)
+texts = st.text("ab", max_size=5)
 
 
-@settings(max_examples=100)
-@given(st.lists(states, min_size=2, max_size=6))
+@settings(max_examples=200)
+@given(st.one_of(st.lists(kind, min_size=2, max_size=6) for kind in (states, rows, texts)))
 def test_every_state_comes_back_exactly(sequence):
     async def check():
         async with coagent.connect("memory://saves") as ws:
@@ -67,6 +69,28 @@ async def test_storage_grows_in_step_with_the_state(workspace):
             last = await saves.save(thread, state, last)
 
         assert len(values.encode(await thread.messages())) < 1.5 * len(values.encode(state))
+        assert (await saves.load(thread)).state == state
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda items, new: [new, *items],
+        lambda items, new: [*items[:-1], new, *items[-1:]],
+        lambda items, new: [*items[-50:], new],
+        lambda items, new: [*items[:1], *items[1:][-50:], new],
+        lambda items, new: [new + "".join(items)],
+        lambda items, new: ["".join(items).removesuffix("</end>") + new + "</end>"],
+    ],
+    ids=["newest first", "before the last", "window", "window after a head", "text's start", "text's middle"],
+)
+async def test_storage_grows_in_step_wherever_the_state_grows(workspace, grow):
+    async with coagent.connect("memory://saves", workspace) as ws:
+        thread, last, state = await ws.thread("state"), None, []
+        for turn in range(200):
+            last = await saves.save(thread, state := grow(state, f"{turn:03} " * 250), last)
+
+        assert len(values.encode(await thread.messages())) < 2 * 200 * 1000
         assert (await saves.load(thread)).state == state
 
 
