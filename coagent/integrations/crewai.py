@@ -21,6 +21,7 @@ from coagent.tools import Tools
 __all__ = ["CoagentFlowPersistence", "StaleState", "tools"]
 
 CACHED_STATES = 64
+KNOWN_INSTANCES = 256
 
 
 @dataclass
@@ -31,6 +32,7 @@ class _Place:
     flow: str
     save: str | None = None
     loaded: bool = False
+    paused: bool = False  # when it was loaded
     lock: Lock = field(default_factory=Lock)  # a flow's parallel methods save from threads of their own
 
 
@@ -47,6 +49,9 @@ class CoagentFlowPersistence(FlowPersistence):
     _loop: Loop = PrivateAttr()
     _places: dict[str, _Place] = PrivateAttr(default_factory=dict)  # for callers that have not loaded
     _recent: OrderedDict[str, Save] = PrivateAttr(default_factory=OrderedDict)  # used on the loop alone
+    # An instance that is kicked off again loads nothing, and is known by its state object. That is kept
+    # here so that no other gets its id.
+    _instances: OrderedDict[tuple[str, int], tuple[_Place, object]] = PrivateAttr(default_factory=OrderedDict)
 
     def __init__(self, ws: sync.Workspace, /, **fields: Any) -> None:
         super().__init__(**fields)
@@ -59,7 +64,7 @@ class CoagentFlowPersistence(FlowPersistence):
         """A thread needs no setting up."""
 
     def save_state(self, flow_uuid: str, method_name: str, state_data: dict[str, Any] | BaseModel) -> None:
-        self._save(flow_uuid, method_name, state=_plain(state_data))
+        self._save(flow_uuid, method_name, state_data, state=_plain(state_data))
 
     def load_state(self, flow_uuid: str) -> dict[str, Any] | None:
         return self._load(flow_uuid).get("state")
@@ -67,7 +72,8 @@ class CoagentFlowPersistence(FlowPersistence):
     def save_pending_feedback(
         self, flow_uuid: str, context: PendingFeedbackContext, state_data: dict[str, Any] | BaseModel
     ) -> None:
-        self._save(flow_uuid, context.method_name, state=_plain(state_data), pending=context.to_dict())
+        state, pending = _plain(state_data), context.to_dict()
+        self._save(flow_uuid, context.method_name, state_data, state=state, pending=pending)
 
     def load_pending_feedback(self, flow_uuid: str) -> tuple[dict[str, Any], PendingFeedbackContext] | None:
         saved = self._load(flow_uuid)
@@ -76,7 +82,7 @@ class CoagentFlowPersistence(FlowPersistence):
         return saved["state"], PendingFeedbackContext.from_dict(saved["pending"])
 
     def clear_pending_feedback(self, flow_uuid: str) -> None:
-        self._save(flow_uuid, "clear_pending_feedback", pending=None)
+        self._save(flow_uuid, "clear_pending_feedback", None, pending=None)
 
     def _load(self, flow: str) -> dict[str, Any]:
         async def read(ws: Workspace) -> Save | None:
@@ -85,14 +91,16 @@ class CoagentFlowPersistence(FlowPersistence):
 
         found = self._loop.block(read)
         place = _Place(self._loop, flow, found.id if found else None, loaded=True)
+        place.paused = bool(found and found.state.get("pending"))
         if self._places.get(flow, place).loaded:  # the kickoff that began a flow has no other place
             self._places[flow] = place
         _loaded.set((place, *_loaded.get()[: CACHED_STATES - 1]))
         return found.copy_of_state() if found else {}
 
-    def _save(self, flow: str, label: str, **parts: Any) -> None:
+    def _save(self, flow: str, label: str, source: object, **parts: Any) -> None:
         own = (place for place in _loaded.get() if place.owner is self._loop and place.flow == flow)
-        place = next(own, None) or self._places.setdefault(flow, _Place(self._loop, flow))
+        earlier, _ = self._instances.get(instance := (flow, id(source)), (None, None))
+        place = next(own, earlier) or self._places.setdefault(flow, _Place(self._loop, flow))
 
         async def write(ws: Workspace) -> None:
             thread, after = await ws.thread(self.prefix + flow), None
@@ -100,8 +108,15 @@ class CoagentFlowPersistence(FlowPersistence):
                 after = self._recent.pop(place.save, None) or await saves.load(thread)
                 if after is None or after.id != place.save:
                     raise saves.stale(thread.name)
+                if source is None and place.paused and not after.state.get("pending"):
+                    raise saves.stale(thread.name)  # another instance in this context has resumed it
             made = await saves.save(thread, (after.state if after else {}) | parts, after, label)
             place.save = self._remember(made).id
+            if source is not None:
+                self._instances[instance] = place, source
+                self._instances.move_to_end(instance)
+                if len(self._instances) > KNOWN_INSTANCES:
+                    self._instances.popitem(last=False)
 
         with place.lock:
             self._loop.block(write)

@@ -167,6 +167,24 @@ def test_parallel_methods_and_repeated_kickoffs_are_no_conflict(ws, monkeypatch)
     }
 
 
+@pytest.mark.parametrize("State", [dict, Article])
+def test_a_flow_that_is_kicked_off_again_cannot_overwrite_what_it_never_loaded(ws, State):
+    @persist(persistence := CoagentFlowPersistence(ws))
+    class Idle(Flow[State]):
+        @start()
+        def begin(self):
+            pass
+
+    (old := Idle()).kickoff(inputs={"id": "a", "draft": "old"})
+    (new := Idle()).kickoff(inputs={"id": "a", "draft": "new"})
+
+    with pytest.raises(RuntimeError, match="has not loaded"):
+        old.kickoff()
+    new.kickoff()
+    old.kickoff(inputs={"id": "a"})
+    assert persistence.load_state("a")["draft"] == "new"
+
+
 class Later:
     def request_feedback(self, context, flow):
         raise HumanFeedbackPending(context=context)
@@ -184,9 +202,11 @@ class Approval(Flow):
         return self.state["refund"], answer.feedback
 
 
-def test_a_paused_flow_is_resumed_once(ws):
-    Approval(persistence=CoagentFlowPersistence(ws)).kickoff(inputs={"id": "refund"})
-    one, other = (Approval.from_pending("refund", CoagentFlowPersistence(ws)) for _ in range(2))
+@pytest.mark.parametrize("shared", [True, False], ids=["one persistence", "two"])
+def test_a_paused_flow_is_resumed_once(ws, shared):
+    Approval(persistence=(first := CoagentFlowPersistence(ws))).kickoff(inputs={"id": "refund"})
+    second = first if shared else CoagentFlowPersistence(ws)
+    one, other = (Approval.from_pending("refund", each) for each in (first, second))
 
     assert one.resume("yes") == (40, "yes")
 
