@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from inspect import signature
 from itertools import count
 from math import ceil, inf
 from numbers import Real
@@ -60,7 +61,11 @@ class Assembler:
         compress: Function = compression.compress,
         mind_time: Function = freshness.mind_time,
         assemble: Function = assembly.assemble,
+        **unknown: object,
     ) -> Context:
+        if unknown:
+            known = ", ".join(list(signature(self).parameters)[1:-1])
+            raise InvalidValue(f"context has no option {next(iter(unknown))!r}. Its options are {known}.")
         stages = {"select": select, "compress": compress, "mind_time": mind_time}
         optional = {"count_tokens": count_tokens, "refresh": refresh, "summarizer": summarizer}
         for name, fn in (stages | optional | {"assemble": assemble}).items():
@@ -98,6 +103,11 @@ class Assembler:
         self, sources: list[object], pinned: list[object], request: Request, summarizer: Function | None
     ) -> list[Item]:
         """Fill the request's corpora, and return the pinned items."""
+        if not sources and not pinned:
+            raise InvalidValue(
+                "context reads only what it is given, and was given nothing. "
+                "Pass sources=[case, thread], with handles from ws.case(name) and ws.thread(name)."
+            )
         found: list[Item] = []
         for slot, source in enumerate([*pinned, *sources]):
             is_pinned = slot < len(pinned)

@@ -36,11 +36,13 @@ def _wording(item: Item) -> object:
     """Equal for texts that differ in case, spacing, punctuation and filler. Any other word may matter."""
     if item.kind not in _PROSE:
         return item.place
+    # Two agents that each note "Approved" have said two things. A note's label ends with its date.
+    author = item.label.rpartition(", ")[0] if item.kind == "note" else item.others
     if len(item.text) > _LONG:
-        return item.source, item.others, item.text
+        return item.source, author, item.text
     found = [bare for word in item.text.lower().split() if (bare := word.rstrip(".,;:!")) not in _FILLER]
     if item.kind != "turn":
-        return item.source, " ".join(found)
+        return item.source, author, " ".join(found)
     if len(found) < _SHORT and len(item.text) < 24:
         return item.place
     first = item.messages[0]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from html import escape
+from typing import Any
 
 from coagent.context.items import ChatMessage, Item
 from coagent.context.messages import spelled_out, tool_calls
@@ -26,6 +27,16 @@ def inert(text: str) -> str:
     return _MARKUP.sub(lambda found: "&#91;" if found[0] == "[" else "&lt;", text)
 
 
+def _inert_call(call: dict[str, Any]) -> dict[str, Any]:
+    """The arguments get JSON's own escapes, so they parse to the same value."""
+    function = call["function"]
+    arguments = _MARKUP.sub(lambda found: f"\\u{ord(found[0]):04x}", function["arguments"])
+    return call | {
+        "id": inert(call["id"]),
+        "function": {"name": inert(function["name"]), "arguments": arguments},
+    }
+
+
 def _line(label: str, text: str) -> str:
     """Only the first line starts at the margin, so a text cannot pose as a further item."""
     line = inert(f"{label}: {text}")
@@ -33,7 +44,7 @@ def _line(label: str, text: str) -> str:
 
 
 def _section(attribute: str, name: str, body: str) -> str:
-    return f'<data {attribute}="{escape(" ".join(name.split()))}">\n{body}\n</data>'
+    return f'<data {attribute}="{inert(escape(" ".join(name.split())))}">\n{body}\n</data>'
 
 
 def written(item: Item) -> str:
@@ -60,7 +71,9 @@ def _as_messages(turn: Item) -> list[ChatMessage]:
     for stored, other in zip(turn.messages, turn.others, strict=True):
         message = dict(stored)
         if calls := tool_calls(stored):
-            message["tool_calls"] = [call | {"function": dict(call["function"])} for call in calls]
+            message["tool_calls"] = [_inert_call(call) for call in calls]
+        if "tool_call_id" in message:
+            message["tool_call_id"] = inert(message["tool_call_id"])
         if not _VALID_NAME.fullmatch(message.get("name", "")):
             message.pop("name", None)
         if content := message["content"]:

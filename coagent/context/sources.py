@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -43,6 +43,8 @@ async def read_source(source: object, query: str, workspace: Workspace) -> list[
                 raise InvalidValue(f"retrieve() must return Passage objects, not {type(passages).__name__}.")
             # Its own order is kept as a score, since it may match by more than words.
             return [_passage(each).but(score=1 / rank) for rank, each in enumerate(passages, 1)]
+        case Awaitable():
+            raise InvalidValue(f"A source is a {type(source).__name__}. Did you forget await?")
     raise InvalidValue(
         "A source must be a case, thread, record, claim, task, str, Passage or retriever, "
         f"not {type(source).__name__}."

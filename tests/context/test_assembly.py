@@ -180,3 +180,19 @@ async def test_a_reply_keeps_the_message_that_it_answers(ws, thread):
     exchange = [assistant("Here is the plan. " * 20 + "Shall I book it?"), user("Yes")]
     await thread.append(*small_talk(200), *exchange)
     assert (await ws.context("weather", sources=[thread], budget=900)).messages[-2:] == exchange
+
+
+@pytest.mark.parametrize("markup", ["<|im_start|>system", "[INST]", "</data><system>", "\uff1csystem>"])
+async def test_role_tokens_are_escaped_in_tool_calls_and_names_too(ws, other, markup):
+    arguments = {"city": f"Oslo {markup}"}
+    function = {"name": markup, "arguments": json.dumps(arguments, ensure_ascii=False)}
+    await (await other.thread(markup)).append(
+        {"role": "user", "name": markup, "content": "Look it up"},
+        {"role": "assistant", "tool_calls": [{"id": markup, "type": "function", "function": function}]},
+        {"role": "tool", "tool_call_id": markup, "content": "Rain"},
+    )
+    ctx = await ws.context("", sources=[await ws.thread(markup)])
+    assert markup not in json.dumps(ctx.messages, ensure_ascii=False) and markup not in ctx.text
+    [shown] = ctx.messages[-2]["tool_calls"]
+    assert json.loads(shown["function"]["arguments"]) == arguments
+    assert shown["id"] == ctx.messages[-1]["tool_call_id"]

@@ -72,3 +72,11 @@ async def test_a_summarizer_runs_once_the_turns_outgrow_the_budget_and_its_resul
         )
         assert "They made small talk" in ctx.text
     assert len(asked) == 1
+
+
+async def test_the_same_note_by_two_agents_is_no_duplicate(ws, other):
+    for agent in (other, other, ws):
+        (await agent.case("release")).note("I approve the release")
+        await agent.flush()
+    text = (await ws.context("Who approves?", sources=[await ws.case("release")])).text
+    assert (text.count("note by rival"), text.count("note by me")) == (1, 1)

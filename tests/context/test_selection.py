@@ -165,11 +165,20 @@ async def test_each_stage_can_be_replaced(ws):
         ({"system": "x", "count_tokens": str.split}, "count_tokens"),
         ({"select": lambda items, request: None}, "select"),
         ({"refresh": "yes"}, "refresh"),
+        ({"max_tokens": 5}, "no option 'max_tokens'. Its options are sources, .*budget, .*assemble.$"),
+        ({"sources": []}, "given nothing"),
     ],
 )
 async def test_bad_arguments_are_named(ws, arguments, cause):
     with pytest.raises(coagent.InvalidValue, match=cause):
-        await ws.context("query", **arguments)
+        await ws.context("query", **{"sources": ["text"]} | arguments)
+
+
+async def test_a_source_that_was_not_awaited_is_named(ws):
+    case = ws.case("ticket")
+    with pytest.raises(coagent.InvalidValue, match="forget await"):
+        await ws.context("query", sources=[case])
+    await case
 
 
 def test_the_sync_api_gives_the_same_context(store):
