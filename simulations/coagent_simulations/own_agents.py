@@ -7,16 +7,19 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import isawaitable
 from pathlib import Path
+from typing import cast
 
 from coagent import InvalidValue, Workspace, checks
 from coagent_simulations import probe, timeline
-from coagent_simulations.history import Event, Result, Violation
+from coagent_simulations.history import Event, History, Journal, Result, Violation
 from coagent_simulations.virtual import world
 from coagent_simulations.virtual.process import Process
 from coagent_simulations.virtual.world import Life, Program, Scenario
 
 Agent = Callable[[Workspace], Awaitable[object]]
 SEEDS = 100
+TASKS_SHOWN = 10
+HOLDS = "the invariant holds"
 RESERVED = ("store", "setup", "audit")
 
 
@@ -33,8 +36,22 @@ class SimulationFailed(AssertionError):
         self.events: list[Event] = result.history.events
         super().__init__(
             f'Seed {seed} broke "{self.violation.rule}": {self.violation.message}\n\n'
+            f"{_tasks_not_done(result.history)}"
             f"Repeat it with simulate(..., seed={seed}). Timeline: {page}"
         )
+
+
+def _tasks_not_done(history: History) -> str:
+    """Those with an error first, as they are the likeliest cause."""
+    tasks = sorted((event.data for event in history.find("note", "not done")), key=lambda t: not t["error"])
+    lines = [
+        f"Task {task['task']!r} is {task['status']}."
+        + (f" Last error: {task['error']}" if task["error"] else "")
+        for task in tasks[:TASKS_SHOWN]
+    ]
+    if len(tasks) > TASKS_SHOWN:
+        lines.append(f"{len(tasks):,} tasks in all are not done.")
+    return "\n".join(lines) + "\n\n" if lines else ""
 
 
 def simulate(
@@ -42,6 +59,7 @@ def simulate(
     invariant: Callable[[Workspace], object] | None = None,
     *,
     setup: Callable[[Workspace], object] | None = None,
+    may_raise: Sequence[type[Exception]] = (),
     seed: int | None = None,
     seeds: int | None = None,
     lease: float = 30,
@@ -53,16 +71,24 @@ def simulate(
 
     Each seed starts from an empty workspace and `setup(ws)`. A crashed agent is called again. Faults stop
     after `storm` simulated seconds, and all agents must return `within` more. Then `invariant(ws)` must
-    neither raise nor return False. `lease` is the agents' ttl: faults last up to four times as long.
+    neither raise nor return a false value other than None. An error in a `board.work` handler fails the seed,
+    unless a fault caused it or its class is in `may_raise`. `lease` is the agents' ttl: faults last up to
+    four times as long.
 
     Runs 100 seeds, or just `seed`, or `seeds` of them from `seed`. Raises `SimulationFailed` at the first
     that fails.
     """
     __tracebackhide__ = True
+    if not (
+        isinstance(may_raise, Sequence)
+        and all(isinstance(each, type) and issubclass(each, Exception) for each in may_raise)
+    ):
+        raise InvalidValue("may_raise must be a list of exception classes.")
+    not_async: list[str] = []  # known only by calling, since a lambda may return a coroutine
     scenario = Scenario(
-        agents={name: _agent(agent) for name, agent in _named(agents).items()},
-        setup=_hook(setup) if setup else None,
-        audit=_hook(invariant, must_hold=True) if invariant else None,
+        agents={name: _agent(agent, not_async) for name, agent in _named(agents).items()},
+        setup=_setup(setup) if setup else None,
+        audit=_audit(invariant) if invariant else None,
         storm=checks.duration(storm, "storm", zero=True),
         within=checks.duration(within, "within"),
         lease=checks.duration(lease, "lease"),
@@ -72,7 +98,10 @@ def simulate(
     )
     report = Report(seed_range(seed, seeds), Counter())
     for number in report.seeds:
-        history = world.run(scenario, number)
+        with probe.watching_handlers(_journal, tuple(may_raise)):
+            history = world.run(scenario, number)
+        if not_async:
+            raise InvalidValue(f"Agent {not_async[0]!r} must be an async function.")
         result = Result(history, list(probe.check(history)))
         if result.violations:
             page = Path(timelines, f"agents-seed-{number}.html")
@@ -80,6 +109,10 @@ def simulate(
             raise SimulationFailed(number, result, page)
         report.reached.update(result.reached())
     return report
+
+
+def _journal() -> Journal:
+    return cast(Process, asyncio.get_running_loop()).journal
 
 
 def note(text: str) -> None:
@@ -108,19 +141,31 @@ def _named(agents: Sequence[Agent] | Mapping[str, Agent]) -> Mapping[str, Agent]
     return agents
 
 
-def _agent(agent: Agent) -> Program:
+def _agent(agent: Agent, not_async: list[str]) -> Program:
     async def program(life: Life) -> None:
-        if not isawaitable(work := agent(life.ws)):
-            raise InvalidValue(f"Agent {life.ws.agent!r} must be an async function.")
-        await work
+        if isawaitable(work := agent(life.ws)):
+            await work
+        else:
+            not_async.append(life.ws.agent)
 
     return program
 
 
-def _hook(hook: Callable[[Workspace], object], must_hold: bool = False) -> Program:
+def _setup(setup: Callable[[Workspace], object]) -> Program:
+    return lambda life: _call(setup, life.ws)
+
+
+def _audit(invariant: Callable[[Workspace], object]) -> Program:
     async def program(life: Life) -> None:
-        answer = hook(life.ws)
-        if (await answer if isawaitable(answer) else answer) is False and must_hold:
-            raise AssertionError("The invariant returned False.")
+        try:
+            if (answer := await _call(invariant, life.ws)) is not None and not answer:
+                life.journal.violation(HOLDS, f"The invariant returned {answer!r}.")
+        except Exception as error:
+            life.journal.violation(HOLDS, probe.describe(error))
 
     return program
+
+
+async def _call(hook: Callable[[Workspace], object], ws: Workspace) -> object:
+    answer = hook(ws)
+    return await answer if isawaitable(answer) else answer

@@ -8,7 +8,10 @@ from hashlib import blake2b
 from typing import Any
 from unittest.mock import patch
 
-from coagent import CoagentError, Damaged, Indeterminate, LeaseLost, Unavailable
+from coagent import Claim, CoagentError, Damaged, Indeterminate, LeaseLost, Unavailable
+from coagent.board.work import Worker
+from coagent.errors import OutcomeUnknown, RunCompensated, TaskCancelled
+from coagent.failures import is_suspension
 from coagent.machine import wire
 from coagent.machine.command import Fold
 from coagent.machine.state import Refusal
@@ -19,7 +22,9 @@ from coagent_simulations.history import History, Journal, Violation
 DIGEST_EVERY = 16  # positions
 # An agent that lets one of these escape is started again, as its supervisor would do.
 WORTH_A_RESTART = (Unavailable, Indeterminate, LeaseLost)
-_CALLERS = ("coagent_simulations.virtual.world", "coagent_simulations.own_agents")
+# What faults, cancelling and undoing raise in a handler that has no bug.
+HANDLERS_MAY_RAISE = (*WORTH_A_RESTART, TaskCancelled, RunCompensated, OutcomeUnknown)
+_CALLERS = ("coagent_simulations.virtual.world", "coagent_simulations.own_agents", __name__)
 
 
 def describe(error: BaseException) -> str:
@@ -28,6 +33,8 @@ def describe(error: BaseException) -> str:
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in _CALLERS:
         frames = frames.tb_next
     where = "".join(traceback.format_exception(type(error), error, frames))
+    while isinstance(error, BaseExceptionGroup):  # a task group's own message says nothing
+        error = error.exceptions[0]
     return f"{type(error).__name__}: {error}\n\n{where}".strip()
 
 
@@ -45,8 +52,7 @@ def record_exit(journal: Journal, error: BaseException | None) -> bool:
     if BaseExceptionGroup("", [error]).split(WORTH_A_RESTART)[1] is None:
         journal.record("note", "exited", error=type(error).__name__)
         return True
-    rule = "the invariant holds" if isinstance(error, AssertionError) else "no unexpected error"
-    journal.violation(rule, describe(error))
+    journal.violation("no unexpected error", describe(error))
     return False
 
 
@@ -132,6 +138,38 @@ def probing(
         patch.object(logger, "handlers", [_Logged(journal)]),
         patch.object(logger, "propagate", False),
     ):
+        yield
+
+
+@contextmanager
+def watching_handlers(
+    journal: Callable[[], Journal], may_raise: tuple[type[Exception], ...]
+) -> Iterator[None]:
+    """`board.work` turns a handler's error into a failed attempt. In the block it is a violation too."""
+    run, expected = Worker.run, (*HANDLERS_MAY_RAISE, *may_raise)
+
+    async def run_watched(worker: Worker, *arguments: Any, **options: Any) -> None:
+        handler = worker._handler
+
+        async def handle(claim: Claim) -> Any:
+            try:
+                return await handler(claim)
+            except Exception as error:
+                if (
+                    not (claim.lost or is_suspension(error))
+                    and ExceptionGroup("", [error]).split(expected)[1]
+                ):
+                    journal().violation(
+                        "no unexpected error",
+                        f"The handler of task {claim.task.id!r} raised {describe(error)}\n\n"
+                        "If it is meant to, list the error's class in may_raise=.",
+                    )
+                raise
+
+        worker._handler = handle
+        await run(worker, *arguments, **options)
+
+    with patch.object(Worker, "run", run_watched):
         yield
 
 

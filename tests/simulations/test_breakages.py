@@ -93,7 +93,18 @@ def claims_never_lapse(patch):
     patch(coagent.contention, "challenge", lambda *_: None)
 
 
+def expiries_outlive_their_values(patch):
+    put = coagent.records.Put
+    patch(coagent.records, "Put", lambda *fields: put(*fields, keep_ttl=True))
+
+
+def deletes_delete_nothing(patch):
+    patch(records, "remove", lambda *_: None)
+
+
 BREAKAGES = [
+    (expiries_outlive_their_values, ["records.lapse"], SERIALIZABLE),
+    (deletes_delete_nothing, ["records.update", "records.erase"], SERIALIZABLE),
     (no_fencing, ["leases.hold"], leases.FENCING),
     (no_dedupe, ["records.spend"], SERIALIZABLE),
     (last_write_wins_facts, ["cases.revise"], cases.NOT_OVERWRITTEN),

@@ -126,6 +126,10 @@ async def uses_the_network(ws):
     await asyncio.open_unix_connection("model.sock")
 
 
+async def asserts(ws):
+    assert await ws.records.get("order"), "no such order"
+
+
 def is_not_async(ws):
     pass
 
@@ -137,7 +141,7 @@ def is_not_async(ws):
         (leaves_a_failed_task, "no unexpected error", "never retrieved"),
         (waits_for_ever, "all work finishes", "waits_for_ever"),
         (uses_the_network, "no unexpected error", "stand-in"),
-        (is_not_async, "no unexpected error", "async function"),
+        (asserts, "no unexpected error", "AssertionError: no such order"),
     ],
 )
 def test_an_agent_that_goes_wrong_is_named_with_the_cause(agent, rule, message):
@@ -147,7 +151,15 @@ def test_an_agent_that_goes_wrong_is_named_with_the_cause(agent, rule, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"agents": []}, {"agents": raises}, {"agents": {"store": raises}}, {"seeds": 0}]
+    "options",
+    [
+        {"agents": []},
+        {"agents": raises},
+        {"agents": {"store": raises}},
+        {"seeds": 0},
+        {"agents": [is_not_async]},
+        {"may_raise": KeyError},
+    ],
 )
 def test_bad_arguments_are_refused(options):
     with pytest.raises(InvalidValue):
@@ -168,3 +180,56 @@ def test_what_agents_write_stays_text_in_the_timeline():
     parser.feed(failure_of({text: agent}, storm=0).timeline.read_text())
     assert "table" in tags and not tags & {"img", "script"}
     assert text in words
+
+
+async def add_a_task(ws):
+    await ws.board.add("Divide", id="sum", max_attempts=20)
+
+
+async def divides_by_zero(ws):
+    async def handle(claim):
+        return 1 / 0
+
+    await ws.board.work(handle, until_idle=True)
+
+
+def test_an_error_in_a_handler_fails_the_seed_unless_it_is_expected():
+    message = str(failure_of([divides_by_zero], setup=add_a_task, seeds=5))
+    assert "task 'sum' raised ZeroDivisionError" in message and "return 1 / 0" in message
+    simulate([divides_by_zero], setup=add_a_task, may_raise=[ArithmeticError], within=10_000, seeds=3)
+
+
+def test_an_error_in_a_task_group_is_named_first():
+    async def agent(ws):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(raises(ws))
+
+    assert failure_of([agent], storm=0).violation.message.startswith("KeyError: 'order'")
+
+
+def test_a_handler_that_sleeps_durably_has_not_failed():
+    async def agent(ws):
+        async def handle(claim):
+            async with claim.run() as run:
+                await run.sleep("nap", 100)
+
+        await ws.board.work(handle, until_idle=True)
+
+    async def is_done(ws):
+        return (await ws.board.get("sum")).status == "done"
+
+    simulate([agent], is_done, setup=add_a_task, seeds=5)
+
+
+def test_a_hang_names_the_agents_line_and_the_tasks_that_hold_it_up():
+    options = {"setup": add_a_task, "may_raise": [ZeroDivisionError], "storm": 0, "within": 10}
+    failure = failure_of([divides_by_zero], **options)
+    assert f"waits in divides_by_zero ({__file__}:" in failure.violation.message
+    assert failure.violation.message.endswith(" > Board.work.")
+    assert "Task 'sum' is blocked. Last error: ZeroDivisionError" in str(failure)
+
+
+@pytest.mark.parametrize("invariant", [lambda ws: ws.nothing, lambda ws: ws.records.list(), lambda ws: 0])
+def test_an_invariant_that_raises_or_is_false_does_not_hold(invariant):
+    failure = failure_of([lambda ws: asyncio.sleep(1)], invariant, storm=0)
+    assert failure.violation.rule == "the invariant holds"

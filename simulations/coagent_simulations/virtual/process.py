@@ -10,6 +10,15 @@ from coagent_simulations.history import Journal
 from coagent_simulations.probe import record_stray
 from coagent_simulations.virtual.scheduler import Scheduler, VirtualLoop
 
+_LIBRARIES = (
+    "asyncio.",
+    "contextlib",
+    "coagent.",
+    "coagent_simulations.virtual.",
+    "coagent_simulations.own_agents",
+    "coagent_simulations.probe",
+)
+
 
 class Process(VirtualLoop):
     def __init__(self, scheduler: Scheduler, agent: str, journal: Journal, clock_offset: float) -> None:
@@ -44,10 +53,15 @@ class Process(VirtualLoop):
             task.cancel()
 
     def whereabouts(self) -> str:
-        """The chain of calls in which the agent waits."""
-        names = []
+        """The agent's own calls in which it waits, each with the library call that it made."""
+        names, in_library = [], True
         waiting: Any = self.main and self.main.get_coro()
         while frame := getattr(waiting, "cr_frame", None):
-            names.append(f"{frame.f_code.co_qualname}:{frame.f_lineno}")
+            code, called_by_agent = frame.f_code, not in_library
+            in_library = frame.f_globals.get("__name__", "").startswith(_LIBRARIES)
+            if not in_library:
+                names.append(f"{code.co_qualname} ({code.co_filename}:{frame.f_lineno})")
+            elif called_by_agent:
+                names.append(code.co_qualname)
             waiting = waiting.cr_await
-        return " > ".join(names[1:])
+        return " > ".join(names) or "connecting or closing"

@@ -14,6 +14,7 @@ from typing import cast
 import coagent
 from coagent import Tuning, Workspace
 from coagent.machine.command import Fold
+from coagent.machine.state import TaskRow
 from coagent_simulations.history import Event, History, Journal
 from coagent_simulations.probe import ProbedReplica, probing, record_exit
 from coagent_simulations.virtual.faults import Faults, FaultyRoute, spread
@@ -93,6 +94,7 @@ class World:
         self._unfinished: dict[str, Program] = {}
         self._stopped = False
         self._narrated = 0
+        self._tasks: Mapping[str, TaskRow] = {}  # as the replica that got furthest has them
 
     def journal(self, process: str) -> Journal:
         return Journal(process, lambda: self._scheduler.now, self._write)
@@ -111,7 +113,7 @@ class World:
 
     def _narrate(self, fold: Fold) -> None:
         if fold.state.position > self._narrated:  # by whichever replica gets there first
-            self._narrated = fold.state.position
+            self._narrated, self._tasks = fold.state.position, fold.state.board.tasks
             for index, change in enumerate(fold.changes):
                 author = "store" if index < fold.timed else fold.agent or "store"
                 self.journal(author).record("change", f"{change.kind} {change.name} {change.action}")
@@ -128,6 +130,11 @@ class World:
         self._heal()
         if scenario.audit:
             self._run({"audit": scenario.audit}, scenario.within)
+        for task in self._tasks.values():
+            if task.status != "done":
+                self.loop.journal.record(
+                    "note", "not done", task=task.id, status=task.status, error=task.error
+                )
 
     def _collect(self) -> None:
         gc.collect()

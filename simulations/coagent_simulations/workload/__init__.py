@@ -25,6 +25,7 @@ ACTIONS: dict[str, Callable[[Actor], Awaitable[None]]] = {
     f"{action.__module__.rpartition('.')[2]}.{action.__name__}": action
     for action in (
         *(records.read, records.replace, records.update, records.transact, records.spend),
+        *(records.lapse, records.erase),
         *(cases.edit, cases.revise, cases.flush),
         *(threads.append, threads.reread, threads.publish),
         *(leases.hold, board.plan, runs.book, runs.drive, runs.answer, compact),
