@@ -55,7 +55,7 @@ class CaseTools:
             sets={name: shown(spare.members(name), GLIMPSE) for name in sets[start:end]},
             counters={name: spare.count(name) for name in counters[start:end]},
             next_offset=end if end < longest else None,
-        ) or {"empty": True}
+        ) or {"empty": True, "next": "If it should have content, check its name: read_case alone lists them."}
 
     async def set_fact(
         self, case: str, field: str, value: str | int | float | bool, source: str | None = None

@@ -13,7 +13,14 @@ LONGEST_WAIT = 50  # MCP clients commonly give a call one minute
 
 def _row(task: Task) -> Reply:
     why = UNDOING if is_undoing(task) else task.why and clip(task.why, 120)
-    return reply(id=task.id, title=clip(task.title, 100), status=task.status, holder=task.holder, why=why)
+    return reply(
+        id=task.id,
+        title=clip(task.title, 100),
+        status=task.status,
+        holder=task.holder,
+        why=why,
+        needs=task.needs[:5],
+    )
 
 
 def _standing(task: Task) -> str:
@@ -88,7 +95,14 @@ class TaskTools:
         claim = self.claims.get(id) if id else None
         if claim is None or claim.lost:
             wait = min(wait_seconds, LONGEST_WAIT)
-            claim = await board.claim(id or None, skills=able, ttl=self._ttl, wait=wait)
+            try:
+                claim = await board.claim(id or None, skills=able, ttl=self._ttl, wait=wait)
+            except LeaseHeld as held:
+                if held.holder != self._ws.agent:
+                    raise
+                raise InvalidState(
+                    f"Task {id!r} is claimed under your name. {self._after_restart()}"
+                ) from None
         if claim is not None:
             self.claims[claim.task.id] = claim
             inputs = list(claim.inputs.items())[: 5 * PAGE]
@@ -132,14 +146,14 @@ class TaskTools:
         self.claims.pop(id, None)
         return _row(await self._ws.board.get(id, fresh=False))
 
-    async def reserve_files(self, task_id: str, paths: list[str], wait_seconds: float = 0) -> Reply:
+    async def reserve_files(self, id: str, paths: list[str], wait_seconds: float = 0) -> Reply:
         """Reserve files or folders before you edit them, for a task that you have claimed.
         You get all or none, until that task is finished."""
-        claim, names = await self._claim(task_id), [lease_name(path) for path in paths]
+        claim, names = await self._claim(id), [lease_name(path) for path in paths]
         try:
             await claim.reserve(*names, wait=min(wait_seconds, LONGEST_WAIT))
         except LeaseLost:
-            raise await self._lost(task_id) from None
+            raise await self._lost(id) from None
         except LeaseHeld as held:
             raise InvalidState(
                 f"Nothing was reserved: {held.holder!r} holds {held.name!r}, so do not edit it. "
@@ -150,8 +164,15 @@ class TaskTools:
     async def _claim(self, id: str) -> Claim:
         if id not in self.claims:
             task = await self._ws.board.get(id)
-            raise InvalidState(f"You have no claim on it. {_standing(task)} Call claim_task first.")
+            advice = self._after_restart() if task.holder == self._ws.agent else "Call claim_task first."
+            raise InvalidState(f"You have no claim on it. {_standing(task)} {advice}")
         return self.claims[id]
+
+    def _after_restart(self) -> str:
+        return (
+            "If you were restarted, your earlier claim will lapse: "
+            f"call claim_task with this id and wait_seconds={LONGEST_WAIT}."
+        )
 
     async def _lost(self, id: str) -> InvalidState:
         self.claims.pop(id, None)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
-from coagent import CoagentError, Event, EventsMissed, checks
+from coagent import CoagentError, Event, EventsMissed, InvalidValue, checks
 from coagent.leases import check_ttl
 from coagent.loops import AnyWorkspace, Loop
 from coagent.plain import dumps
@@ -87,11 +87,13 @@ class Tools:
         changes = [reply(kind=e.kind, name=e.name, action=e.action, by=e.author) for e in newest.values()]
         return {"changes": changes[-PAGE:], "total": len(changes)}
 
-    async def get_context(self, question: str, cases: list[str], budget: int = 2000) -> Reply:
+    async def get_context(self, question: str, cases: list[str] | None = None, budget: int = 2000) -> Reply:
         """Get what bears most on a question from these case files and your claimed tasks,
         within `budget` tokens."""
-        sources: list[Any] = [(await self._cases.open(name))[0] for name in cases]
+        sources: list[Any] = [(await self._cases.open(name))[0] for name in cases or ()]
         sources += [claim for claim in self._tasks.claims.values() if not claim.lost]
+        if not sources:
+            raise InvalidValue("You have no claimed task, so name `cases`. read_case lists them.")
         context = await self._ws.context(question, sources=sources, budget=budget)
         return {"text": context.text, "left_out": len(context.dropped)}
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from coagent import NotFound
+from coagent import NotFound, Question
 from coagent.plain import TASK_FIELDS, clip, fields
 from coagent.ui import graph, shown
 from coagent.ui.index import LINE, STATUSES, Brief
@@ -29,8 +29,13 @@ class Query(Struct, forbid_unknown_fields=True):
         return (lambda text: all(word in text for word in words)) if words else lambda _: True
 
 
+def _question(live: Live, asked: Question) -> Data:
+    entry = live.index.tasks.get(asked.run)
+    return shown.question(asked) | {"title": entry and entry.brief.title}
+
+
 async def _questions_of(live: Live, run: str) -> list[Data]:
-    return [shown.question(asked) for asked in await live.ws.runs.questions(fresh=False) if asked.run == run]
+    return [_question(live, asked) for asked in await live.ws.runs.questions(fresh=False) if asked.run == run]
 
 
 async def summary(live: Live, query: Query) -> Data:
@@ -56,7 +61,7 @@ async def attention(live: Live, query: Query) -> Data:
     ]
     failed = [entry.brief for entry in reversed(index.tasks.values()) if entry.brief.status == "failed"]
     return {
-        "questions": page(await ws.runs.questions(fresh=False), limit, shown.question),
+        "questions": page(await ws.runs.questions(fresh=False), limit, lambda asked: _question(live, asked)),
         "unknown": page(unknown, limit),
         "conflicts": conflicts,
         "failed": page(failed, limit),

@@ -83,10 +83,11 @@ def test_importing_twice_adds_nothing_even_without_ids(cli, ws):
 
 
 def test_what_was_not_taken_in_is_reported(cli, ws):
-    ws.board.add("Another", id="a")
     text = "id,title,description,status,owner\na,A,,,ann\nb,B,In detail,Done,bob"
     report = cli.json("task import -", input=text)
-    assert (report["ignored_columns"], report["taken_ids"]) == (["owner"], ["a"])
+    assert report["ignored_columns"] == ["owner"]
+    renamed = '{"id": "a", "title": "Renamed", "issue_type": "task"}'
+    assert cli.json("task import -", input=renamed)["taken_ids"] == ["a"]
     assert (ws.board.get("b").payload, ws.board.get("b").status) == ("In detail", "done")
 
 
@@ -120,3 +121,31 @@ def test_a_real_beads_export(cli, ws, shared_data):
     report = cli.json("task import", shared_data / "graphs/beads.jsonl")
     assert (report["added"], len(report["missing_links"]), ws.board.counts()["done"]) == (704, 30, 403)
     assert cli.json("task import", shared_data / "graphs/beads.jsonl")["added"] == 0
+
+
+@pytest.mark.parametrize(
+    ("sheet", "cause"),
+    [
+        ("id,title,after\n1,Other,\n9,Second,1", "Line 2: the id '1' belongs to another task, 'Design'"),
+        ("title,status\nA,open\nB,Blocked", "Line 3: it is blocked"),
+        ("title,status\nA,Failed", "'Failed' is not known"),
+        ("title,after\nShip,Test it", "no task 'Test it'"),
+        ("Task,Priority\nShip,1", "begins 'Task,Priority'"),
+    ],
+)
+def test_a_sheet_that_would_start_work_too_soon_or_cannot_be_read_adds_nothing(cli, sheet, cause):
+    cli("task add Design --id 1")
+    assert cause in cli.error("task import -", input=sheet)
+    assert cli.json("task list")["total"] == 1
+
+
+def test_a_task_that_was_renamed_on_the_board_is_still_its_row(cli, ws):
+    cli("task import -", input="id,title\n1,Design")
+    ws.board.card("1").resolve("title", "Design the API")
+    ws.flush()
+    assert cli.json("task import -", input="id,title\n1,Design")["existing"] == 1
+
+
+def test_a_beads_issue_that_is_blocked_by_hand_is_kept_from_workers(cli):
+    cli("task import -", input='{"id": "b-1", "title": "A", "issue_type": "task", "status": "blocked"}')
+    assert "need --skill for: blocked" in cli.error("task claim", code=3)

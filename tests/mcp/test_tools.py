@@ -161,3 +161,19 @@ async def test_what_a_model_says_on_release_reaches_the_next_worker(ann, bob):
     assert (await bob.claim_task())["task"]["notes"] == [
         {"by": "ann", "text": "Half is done, on branch port"}
     ]
+
+
+async def test_a_restarted_model_is_told_to_wait_for_its_earlier_claim(ann):
+    await ann.add_task("Port it", id="port")
+    await ann.claim_task()
+    restarted = Model(ann.ws)
+    assert "wait_seconds=50" in (await restarted.finish_task("port", "Done"))["error"]
+    assert "wait_seconds=50" in (await restarted.claim_task("port"))["error"]
+
+
+async def test_a_list_shows_needs_and_context_comes_from_a_claim_alone(ann):
+    await ann.add_task("Port the parser", needs=["Python"])
+    assert (await ann.list_tasks())["tasks"][0]["needs"] == ["Python"]
+    assert "name `cases`" in (await ann.get_context("What now?"))["error"]
+    await ann.claim_task(skills=["Python"])
+    assert "Port the parser" in (await ann.get_context("What now?"))["text"]

@@ -22,13 +22,14 @@ def read_issue(issue: dict[str, Any]) -> tuple[dict[str, Any], list[tuple[str, s
         raise ValueError("each of its dependencies must have a depends_on_id")
     if type(priority) is not int:
         raise ValueError(f"its priority {priority!r} is not a whole number")
+    is_held = status == "blocked" and not any(link.get("type", "blocks") == "blocks" for link in links)
     task = {
         "id": issue.get("id"),
         "title": issue.get("title"),
         "priority": USUAL_PRIORITY - priority,
         "payload": {name: issue[name] for name in _CONTENT if issue.get(name)} or None,
         "status": _FINISHED.get(status),
-        "needs": [status] if status in _SET_ASIDE else None,
+        "needs": [status] if status in _SET_ASIDE or is_held else None,
     }
     given = {field: value for field, value in task.items() if value is not None}
     return given, [(str(link.get("type", "blocks")), link["depends_on_id"]) for link in links]

@@ -28,7 +28,7 @@ _ALIASES |= {"task_id": "id", "parent_id": "parent", "details": "description", "
 _NOTHING = ("-", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none", "\\n")
 _STATUSES: dict[str, str | None] = {
     **dict.fromkeys(("open", "new", "todo", "to_do", "not_started", "backlog", "pending", "in_progress")),
-    **dict.fromkeys(("doing", "ready", "blocked", "claimed", "failed")),
+    **dict.fromkeys(("doing", "ready", "blocked", "claimed")),
     **dict.fromkeys(("done", "closed", "complete", "completed", "finished", "resolved"), "done"),
     **dict.fromkeys(("cancelled", "canceled"), "cancelled"),
 }
@@ -69,6 +69,9 @@ def read_task(cells: dict[str, Any], typed: bool, ignored: dict[str, None]) -> d
             raise ValueError(f"in {column}, {error}") from None
     if "title" not in task:
         raise ValueError("it has no title")
+    statuses = [_word(str(cell)) for column, cell in cells.items() if field_of(column) == "status"]
+    if "blocked" in statuses and not task.get("after"):
+        raise ValueError("it is blocked, but would be ready at once. Say in `after` what it waits for")
     return {field: value for field, value in task.items() if value is not None}
 
 

@@ -23,7 +23,7 @@ class Report:
     missing_links: list[dict[str, str]] = field(default_factory=list)
     other_links: int = 0  # of kinds that neither order tasks nor give one its parent
     ignored_columns: list[str] = field(default_factory=list)
-    taken_ids: list[str] = field(default_factory=list)  # by tasks with other titles
+    taken_ids: list[str] = field(default_factory=list)  # beads issues whose titles have changed
 
     def warnings(self) -> Iterator[str]:
         for link in self.missing_links:
@@ -45,7 +45,7 @@ class Plan:
         self._ignored: dict[str, None] = {}
         self._lookalikes = Counter[str]()
         self._random = Random()
-        is_beads = any(row.typed and beads.is_issue(row.cells) for row in rows)
+        self._is_beads = is_beads = any(row.typed and beads.is_issue(row.cells) for row in rows)
         for row in rows:
             try:
                 self._take(row, is_beads)
@@ -84,7 +84,10 @@ class Plan:
             await self._link(board, task, report)
             if (title := await _title(board, id)) is None:
                 new.append(task)
-            elif title != task["title"]:
+            elif title != task["title"] and not await _was_called(board, id, task["title"]):
+                if not self._is_beads:  # rows that come after it would wait for an unrelated task
+                    problem = f"the id {id!r} belongs to another task, {clip(title, 100)!r}. Use other ids"
+                    raise refusal(self._places[id], problem)
                 report.taken_ids.append(id)
         report.added, report.existing = len(new), len(self._tasks) - len(new)
         try:
@@ -110,7 +113,11 @@ class Plan:
     async def _link(self, board: Board, task: dict[str, Any], report: Report) -> None:
         id, after = task["id"], list[str]()
         for name in task.get("after", ()):
-            names = [name] if await self._exists(board, name) else name.split()
+            words = name.split()
+            is_list = not await self._exists(board, name) and await self._exists(
+                board, words[0] if words else name
+            )
+            names = words if is_list else [name]
             after += [await self._meant(board, other, id) for other in names]
         if "parent" in task:
             task["parent"] = await self._meant(board, task["parent"], id)
@@ -124,6 +131,10 @@ class Plan:
             else:
                 report.other_links += 1
         task["after"] = after
+
+
+async def _was_called(board: Board, id: str, title: str) -> bool:
+    return any(fact.value == title for fact in (await board.card(id, fresh=False)).history("title"))
 
 
 async def _title(board: Board, id: str) -> str | None:

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from coagent import InvalidValue, LimitExceeded, limits
 from coagent.cli.importing.fields import FIELDS, field_of
+from coagent.plain import clip
 
 FILE_BYTES = limits.WRITE_BYTES
 DELIMITERS = ",;\t|"
@@ -95,7 +96,10 @@ def _find_header(text: str) -> tuple[str, int]:
                 if "title" in known and (best is None or score > best[0]):
                     best = score, delimiter, index
     if best is None:
-        raise InvalidValue("No header row has a column called title. Nothing was imported.")
+        first = clip(text.lstrip().partition("\n")[0], 100)
+        raise InvalidValue(
+            f"No header row has a column called title (the file begins {first!r}). Nothing was imported."
+        )
     return best[1:]
 
 

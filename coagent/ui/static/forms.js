@@ -39,12 +39,13 @@ function entry(form, { label, submit, optional = false }, action) {
     h("button.decides", { key: action(null), disabled: busy }, submit));
 }
 
-export function question({ run, name, prompt, time, expires, rejected }) {
+export function question({ run, name, prompt, time, expires, rejected, title }) {
   const form = draft("question", run, name, time);
   const answer = (answer) => ({ action: "answer", run, name, answer });
   return h("article.decision.question", { key: form.key },
     h("header", null, h("h4", null, runLink(run), " asks ", h("bdi", null, name)),
       h("span.byline", null, when(time), expires && [" · expires ", when(expires)])),
+    title && h("bdi.byline", null, `For the task: ${title}`),
     value(prompt),
     rejected && problem(`An earlier answer was put aside. ${rejected}`),
     h("div.controls", null,
