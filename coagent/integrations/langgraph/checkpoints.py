@@ -123,7 +123,7 @@ class Checkpoints:
         ns, id, below = (
             given.get("checkpoint_ns"),
             given.get("checkpoint_id"),
-            before and get_checkpoint_id(before),
+            get_checkpoint_id(before) if before else None,
         )
 
         def matches(saved: Saved) -> bool:

@@ -72,20 +72,23 @@ class Journal:
         thread = await self._ws.thread(self._name(self._head, "entries"))
         return [_decode(data) for data in await read(thread, start, end)]
 
-    async def _refresh(self, fresh: bool = True) -> None:
-        record = await self._ws.records.get(self._key, fresh=fresh)
+    async def _refresh(self) -> None:
+        record = await self._ws.records.get(self._key)
         version = record.version if record else None
         if self._head.edition and version == self._version:
             return
-        head = Head(**record.value) if record else Head(uuid4().hex[:12])
+        head = Head(**record.value) if record else _new_edition()
         if head.edition == self._head.edition:
             for batch in await self._batches(self._head.batches, head.batches):
                 self._add(batch.entries)
             self._head, self._version = head, version
         else:
-            self.shelf = Shelf(await self._ws.thread(self._name(head, "pieces")), self.pieces)
-            self._head, self._version = head, version
-            self._forget_entries()
+            await self._open(head, version)
+
+    async def _open(self, head: Head, version: int | None) -> None:
+        self.shelf = Shelf(await self._ws.thread(self._name(head, "pieces")), self.pieces)
+        self._head, self._version = head, version
+        self._forget_entries()
 
     def _add(self, entries: list[Entry]) -> None:
         self._entries += entries
@@ -156,6 +159,8 @@ class Journal:
             self._waiting.pop(ticket, None)
 
     async def _commit(self, entries: list[Entry]) -> None:
+        if self._version is None:  # an earlier try may have landed unseen, and be half deleted by now
+            await self._open(_new_edition(), None)
         placing = Placing(self.shelf, self._head.pieces)
         batch = Batch(self._head.top, [entry.converted(placing) for entry in entries])
         head = _after(self._head, batch, placing)
@@ -164,15 +169,15 @@ class Journal:
             tx.append(self._name(head, "entries"), encode(batch))
             if placing.messages:
                 tx.append(self.shelf.thread, *placing.messages)
-        self.shelf.note(placing.placed)
         record = await self._ws.records.get(self._key, fresh=False)
         if record and Head(**record.value) == head:  # else the next write finds that it is behind
+            self.shelf.note(placing.placed)
             self._add(batch.entries)
             self._head, self._version = head, record.version
 
     async def replace(self, entries: Sequence[Entry]) -> None:
         """Make these the only entries, and erase the rest."""
-        ws, head = self._ws, Head(uuid4().hex[:12])
+        ws, head = self._ws, _new_edition()
         # Listed before the head changes, so that none belongs to a later one. Crashes leave some, too.
         old = await ws.threads(f"{self._key}/")
         if entries:
@@ -194,6 +199,10 @@ class Journal:
             with suppress(NotFound):
                 await ws.delete("thread", name)
         self.pieces, self._head = Pieces(), Head("")
+
+
+def _new_edition() -> Head:
+    return Head(uuid4().hex[:12])
 
 
 def _after(head: Head, batch: Batch, placing: Placing) -> Head:

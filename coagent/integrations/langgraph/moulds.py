@@ -22,7 +22,7 @@ _DEEPEST = 30
 
 def imprint(item: Any) -> Hashable:
     """Equal to that of an item which has a mould only if the two have the same content."""
-    kind = type(item)
+    kind: Any = type(item)
     try:
         if kind in _MESSAGES:
             return kind, marshal.dumps((item.__dict__, item.__pydantic_extra__), _BY_VALUE)

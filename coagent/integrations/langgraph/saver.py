@@ -16,10 +16,11 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from coagent import InvalidValue
+from coagent.integrations.langgraph.blocking import GraphLoop
 from coagent.integrations.langgraph.checkpoints import Checkpoints
 from coagent.integrations.langgraph.journal import Journal
 from coagent.integrations.langgraph.serializer import ListedTypesSerializer
-from coagent.loops import AnyWorkspace, Loop
+from coagent.loops import AnyWorkspace
 
 T = TypeVar("T")
 Job = Callable[[Checkpoints], Coroutine[Any, Any, T]]
@@ -37,7 +38,7 @@ class CoagentSaver(BaseCheckpointSaver[int]):
         if serde and types:
             raise InvalidValue("types configures the default serializer, so it cannot be given with serde.")
         super().__init__(serde=serde or ListedTypesSerializer(types))
-        self._loop = Loop(ws)
+        self._loop = GraphLoop(ws)
         self._journals: dict[str, Journal] = {}
 
     def _block(self, job: Job[T]) -> T:
