@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from coagent.errors import Unavailable
+from coagent.errors import CoagentError, Unavailable
 from coagent.machine.expiry import Challenge, open_to_challenge, renewed_as
 from coagent.machine.leases import Acquire, blockers
 from coagent.machine.state import LeaseRow, Refusal
@@ -98,7 +98,13 @@ async def _wait_for_grant(replica: Replica, holding: Holding, deadline: float | 
             else:
                 name, holder = min(ahead, key=lambda pair: not pair[1].granted)
                 if not await sit_out(replica, [holder.ticket]):
-                    raise held_error(replica, name, holder)
+                    raise _still_waiting(replica, lease, name, holder)
                 continue
         await replica.changed(lease.ticket, seconds)
     return None
+
+
+def _still_waiting(replica: Replica, waiter: LeaseRow, name: str, holder: LeaseRow) -> CoagentError:
+    if waiter.kind == holder.kind == "turn":  # nobody has taken a lease, so this is a timeout
+        return Unavailable(f"{holder.agent!r} is still updating {name!r}. Nothing was written.")
+    return held_error(replica, name, holder)

@@ -36,6 +36,7 @@ class _Standing:
     expires: datetime | None = None
     ready_at: datetime | None = None
     blockers: tuple[tuple[str, str], ...] = ()  # each with how it blocks
+    parked: tuple[str, ...] = ()
 
 
 _PLAIN = _Standing()
@@ -148,7 +149,7 @@ class Task:
         """Why it is blocked, in words."""
         reasons = [how.format(repr(id)) for id, how in self._standing.blockers]
         if self._row.parked:
-            reasons.append(f"waits for the answer or sleep {' or '.join(map(repr, self._row.parked))}")
+            reasons.append(" or ".join(self._standing.parked))
         if self.ready_at:
             reasons.append(f"is delayed until {self.ready_at:%Y-%m-%d %H:%M:%S %Z}")
         return "; ".join(reasons) or None
@@ -172,7 +173,12 @@ def _standing(replica: Replica, row: TaskRow) -> _Standing:
         if ahead := line.ids[place - 1] if place else line.running:
             blockers.append((ahead, "is behind {} in its serial line"))
     ready_at = None if row.not_before is None else replica.clock.moment(row.not_before)
-    return _Standing(ready_at=ready_at, blockers=tuple(blockers))
+    waits = (state.runs[row.id].waits or {}) if row.parked else {}
+    parked = (
+        f"waits for {'the end of sleep' if waits[n].prompt is None else 'an answer to'} {n!r}"
+        for n in row.parked
+    )
+    return _Standing(ready_at=ready_at, blockers=tuple(blockers), parked=tuple(parked))
 
 
 async def read_tasks(replica: Replica, choose: Callable[[State], Iterable[TaskRow]]) -> list[Task]:

@@ -42,7 +42,7 @@ class Reads:
             pending := Pending(BARRIER, future, replica.loop.time() + (seconds or replica.timeout), True)
         )
         manner = replica.writer.hasty if hasty else replica.writer.steady if seconds is None else {}
-        manner[pending] = None
+        manner[pending] = replica.timeout
         try:
             await future
         finally:

@@ -75,8 +75,8 @@ class Writer:
         self._troubled_since, self._warned = 0.0, False
         self.id = self.voided = 0
         self.sent_at, self._folded_at = 0.0, -NEVER
-        self.steady: dict[Pending, None] = {}  # these wait for as long as the queue ahead keeps moving
-        self.hasty: dict[Pending, None] = {}  # these give up at the first sign of trouble
+        self.steady: dict[Pending, float] = {}  # these wait for as long as the queue ahead keeps moving
+        self.hasty: dict[Pending, float] = {}  # these give up at the first sign of trouble
         self.trouble: TransportError | None = None  # why the log has been out of reach since the last fold
 
     @property
@@ -268,8 +268,8 @@ class Writer:
         if now > self._watched + FIRST_RESEND:
             self._watch(now + FIRST_RESEND)  # our own loop was blocked; the log deserves a chance
             return
-        for pending in self.steady:
-            pending.deadline = max(pending.deadline, self._folded_at + self._timeout)
+        for pending, seconds in self.steady.items():
+            pending.deadline = max(pending.deadline, self._folded_at + seconds)
         self._give_up(out_of_reach(self._timeout, self.trouble), max(now, self._watched))
         waiting = (pending for pending in (*self._batch, *self._queue) if pending.future)
         self._watch(min((p.deadline for p in waiting if p.future and not p.future.done()), default=NEVER))

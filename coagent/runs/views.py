@@ -72,7 +72,7 @@ def status_of(state: State, id: str) -> RunStatus:
     is_owned = owner_of(state, id) is not None
     if run.end and not is_owned:
         return run.end
-    if open_waits(run) or (run.of_task and task and task.awaits):
+    if open_waits(run) or (run.of_task and task and task.status != "claimed" and not is_owned):
         return "waiting"
     return "running" if is_owned else "interrupted"
 
