@@ -198,6 +198,18 @@ async def test_a_summary_stands_in_for_old_messages(ws):
     assert await context.get_messages() == [said("ab"), said("c")]
 
 
+async def test_a_summary_never_parts_a_call_from_its_result(ws):
+    context = CoagentChatContext(ws, "chat")
+    asked = AssistantMessage(content=call("pay").content, source="a")
+    result = FunctionExecutionResult(content="Paid.", name="pay", call_id="call")
+    for message in (said("Pay."), asked, answered := FunctionExecutionResultMessage(content=[result])):
+        await context.add_message(message)
+
+    await (await ws.thread("chat")).summarize(lambda old: "In short.", keep=1)
+
+    assert (await context.get_messages())[1:] == [asked, answered]
+
+
 async def test_loading_state_fills_a_thread_and_never_takes_from_it(ws):
     state = await UnboundedChatCompletionContext(exchange()).save_state()
     context, unrelated = CoagentChatContext(ws, "chat"), CoagentChatContext(ws, "unrelated")
