@@ -145,6 +145,8 @@ def _explain(error: Exception, server: Server, wire: Wire) -> TransportError:
         return Denied(f"{server} refused the login: the password, token or credentials are wrong or missing")
     if isinstance(error, SecureConnWantedError):
         return Unsuitable(f"{server} does not offer TLS")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Denied(f"TLS with {server} failed: {text}. For a private authority, pass tls_ca")
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return Denied(f"TLS with {server} failed: {text}")
     if isinstance(error, TimeoutError):
