@@ -24,7 +24,9 @@ _BUCKETS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 
 
 def _tracer() -> Tracer | None:
     api = sys.modules.get("opentelemetry.trace")
-    if api is None or isinstance(provider := api.get_tracer_provider(), api.ProxyTracerProvider):
+    if api is None or not hasattr(api, "get_tracer_provider"):  # another thread may be importing it
+        return None
+    if isinstance(provider := api.get_tracer_provider(), api.ProxyTracerProvider):
         return None
     return _tracer_of(provider)
 
@@ -88,11 +90,12 @@ class AttemptSpan:
 
 def attempt(trace: str | None, attach: bool, task_id: str, number: int) -> AttemptSpan | None:
     tracer = _tracer()
-    return tracer and AttemptSpan(tracer, trace, attach, {"task_id": task_id, "attempt": number})
+    return AttemptSpan(tracer, trace, attach, {"task_id": task_id, "attempt": number}) if tracer else None
 
 
 def is_metered() -> bool:
-    return "opentelemetry.metrics" in sys.modules
+    api = sys.modules.get("opentelemetry.metrics")
+    return api is not None and hasattr(api, "get_meter")
 
 
 def measure(name: str, seconds: float, **attributes: str | int) -> None:

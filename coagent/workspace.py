@@ -121,6 +121,7 @@ class Workspace:
 
     async def context(
         self,
+        /,
         query: str,
         *,
         sources: Iterable[Any] = (),

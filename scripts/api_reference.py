@@ -47,7 +47,13 @@ def function(node):
     if any(ast.unparse(decorator) == "property" for decorator in node.decorator_list):
         text = ast.get_docstring(node)
         return [f"{node.name}: {ast.unparse(node.returns)}" + (f"  # {text}" if text else "")]
-    arguments = ast.unparse(node.args).removeprefix("self").removeprefix(", ").replace("builtins.", "")
+    arguments = (
+        ast.unparse(node.args)
+        .removeprefix("self")
+        .removeprefix(", /")
+        .removeprefix(", ")
+        .replace("builtins.", "")
+    )
     returns = ast.unparse(node.returns).replace("builtins.", "")
     start = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
     signature = f"{start} {node.name}({arguments.replace('=', ' = ')}) -> {returns}"
