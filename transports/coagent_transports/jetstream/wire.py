@@ -61,7 +61,8 @@ class Wire(Client):
             await super()._process_connect_init()
         finally:
             # nats-py upgrades to TLS without telling asyncio's stream, which then warns at each hang-up.
-            self._socket.get_protocol()._over_ssl = self._transport_encrypted
+            if protocol := self._socket and self._socket.get_protocol():
+                protocol._over_ssl = self._transport_encrypted
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         self._pings_outstanding = 0  # a pong may be queued behind a large blob
