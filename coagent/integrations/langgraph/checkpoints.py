@@ -24,6 +24,8 @@ from coagent.integrations.langgraph.entries import Entry, Saved, Value, Write, W
 from coagent.integrations.langgraph.journal import PREFIX, Journal, portions
 from coagent.integrations.langgraph.pieces import Piece
 from coagent.integrations.langgraph.removal import remove
+from coagent.integrations.langgraph.serializer import WithoutPickle
+from coagent.integrations.langgraph.succession import CHOSEN, is_of_a_run, objection
 from coagent.limits import MIB
 
 OPEN_JOURNALS = 256
@@ -43,7 +45,7 @@ def _place(config: RunnableConfig) -> tuple[Any, str, str | None]:
 
 class Checkpoints:
     def __init__(self, ws: Workspace, serde: SerializerProtocol, journals: dict[str, Journal]) -> None:
-        self._ws, self._serde, self._journals = ws, serde, journals
+        self._ws, self._serde, self._journals = ws, WithoutPickle(serde), journals
 
     def _journal(self, thread_id: Any) -> Journal:
         journals, name = self._journals, str(thread_id)
@@ -78,8 +80,11 @@ class Checkpoints:
                 channel_versions=dict(saved.versions),
                 channel_values={name: self._build(journal, value) for name, value in saved.values.items()},
             )
+            found = _config(thread_id, ns, saved.id)
+            if id and is_of_a_run(config):
+                found["configurable"][CHOSEN] = id
             return CheckpointTuple(
-                _config(thread_id, ns, saved.id),
+                found,
                 checkpoint,
                 self._serde.loads_typed(saved.metadata),
                 _config(thread_id, ns, saved.parent) if saved.parent else None,
@@ -170,7 +175,12 @@ class Checkpoints:
         known = await journal.run(unchanged, fresh=False)
         pieces = {name: known.get(name) or journal.pieces.cut(value, serde) for name, value in values.items()}
         described = serde.dumps_typed(get_serializable_checkpoint_metadata(config, metadata))
-        await journal.append([Saved(ns, id, parent_id, serde.dumps_typed(rest), described, versions, pieces)])
+        saved = Saved(ns, id, parent_id, serde.dumps_typed(rest), described, versions, pieces)
+        source = metadata.get("source", "")
+        is_judged = is_of_a_run(config) or source == "update"
+        await journal.append(
+            [saved], partial(objection, journal, config, saved, source) if is_judged else None
+        )
         return _config(thread_id, ns, id)
 
     async def put_writes(

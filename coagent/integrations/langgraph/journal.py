@@ -22,6 +22,7 @@ from coagent.integrations.langgraph.shelf import Missing, Placing, Shelf, read
 from coagent.limits import MIB
 
 T = TypeVar("T")
+Objection = Callable[[], Awaitable[Exception | None]]
 
 PREFIX = "langgraph/checkpoints/"
 FIRST_PAGE = 8
@@ -50,7 +51,7 @@ class Journal:
     def __init__(self, ws: Workspace, thread_id: str) -> None:
         self._ws, self._key = ws, PREFIX + quote(thread_id, safe="")
         self._lock = asyncio.Lock()
-        self._waiting: dict[object, tuple[object, Sequence[Entry]]] = {}
+        self._waiting: dict[object, tuple[object, Sequence[Entry], Objection | None]] = {}
         self._version: int | None = None
         self._head = Head("")
         self.pieces = Pieces()
@@ -142,21 +143,40 @@ class Journal:
         await self.shelf.fetch(values_in(entries))
         return [entry.converted(self.shelf.piece) for entry in entries]
 
-    async def append(self, entries: Sequence[Entry]) -> None:
-        """Returns once they are in the log. Callers that wait together under one fence share a write."""
+    async def append(self, entries: Sequence[Entry], objection: Objection | None = None) -> None:
+        """Returns once they are in the log. Callers that wait together under one fence share a write.
+
+        `objection` is asked about the very state that the write lands on, and what it gives is raised.
+        """
         ticket, fence = object(), fences.ambient.get()
-        self._waiting[ticket] = fence, entries
+        self._waiting[ticket] = fence, entries, objection
         try:
             await asyncio.sleep(0)  # the graph starts a checkpoint and its tasks' writes together
             async with self._lock:
                 if ticket in self._waiting:
-                    joined = {key: more for key, (theirs, more) in self._waiting.items() if theirs == fence}
-                    together = [entry for more in joined.values() for entry in more]
-                    await self._attempt(lambda: self._commit(together), fresh=False)
-                    for key in joined:
+                    for key in await self._attempt(lambda: self._commit_waiting(ticket), fresh=False):
                         self._waiting.pop(key, None)
         finally:
             self._waiting.pop(ticket, None)
+
+    async def _commit_waiting(self, ticket: object) -> list[object]:
+        """Commits the caller's entries and those that can join them, and gives their tickets."""
+        fence, _, objection = self._waiting[ticket]
+        if objection and await objection():
+            await self._refresh()  # it may only be that this process is behind
+            if error := await objection():
+                raise error
+        joined, is_judged = {}, objection is not None
+        for key, (theirs, entries, their_objection) in list(self._waiting.items()):
+            if theirs != fence:
+                continue
+            if their_objection and key is not ticket:
+                if is_judged or await their_objection():  # a second must be judged after the first has landed
+                    continue
+                is_judged = True
+            joined[key] = entries
+        await self._commit([entry for entries in joined.values() for entry in entries])
+        return list(joined)
 
     async def _commit(self, entries: list[Entry]) -> None:
         if self._version is None:  # an earlier try may have landed unseen, and be half deleted by now

@@ -1,6 +1,7 @@
 """Values as trees of immutable pieces, so that checkpoints share what they have in common.
 
-A list is cut into its items, gathered 32 at a time. Equal pieces are one object, and are stored once.
+A list is cut into its items, gathered 32 at a time, and a long string or list of numbers into stretches.
+Equal pieces are one object, and are stored once.
 """
 
 from collections.abc import Hashable, Sequence
@@ -15,6 +16,8 @@ from langgraph.types import Send
 from coagent.integrations.langgraph.moulds import Mould, imprint, mould_of
 
 FAN_OUT = 32
+STRETCH_CHARACTERS = 1024
+STRETCH_NUMBERS = 128
 DEEPEST = 4  # containers below this are left whole
 INLINE_BYTES = 120  # a heavier piece is stored by itself, and named by its position
 POSITION_BYTES = 4
@@ -28,6 +31,8 @@ class Kind(IntEnum):
     DICT = 3  # a list of keys and a list of values
     SNAPSHOT = 4
     SEND = 5  # one without its argument, and the argument
+    TEXT = 6  # a list of stretches of one string
+    NUMBERS = 7  # a list of stretches of one list
 
 
 class Piece:
@@ -65,6 +70,10 @@ class Pieces:
 
     def cut(self, value: Any, serde: SerializerProtocol, depth: int = 0) -> Piece:
         kind = type(value)
+        if kind is str and len(value) > STRETCH_CHARACTERS:
+            return self._stretches(Kind.TEXT, value, STRETCH_CHARACTERS, serde)
+        if kind is list and len(value) > STRETCH_NUMBERS and isinstance(value[0], int | float):
+            return self._stretches(Kind.NUMBERS, value, STRETCH_NUMBERS, serde)
         if depth < DEEPEST:
             if kind is list and value and not isinstance(value[0], int | float):
                 if type(value[0]) is Send:
@@ -84,6 +93,10 @@ class Pieces:
                     Kind.SEND, [*self._leaves([bare], serde), self.cut(value.arg, serde, depth)]
                 )
         return self._leaves([value], serde)[0]
+
+    def _stretches(self, kind: Kind, value: Sequence[Any], length: int, serde: SerializerProtocol) -> Piece:
+        stretches = [value[at : at + length] for at in range(0, len(value), length)]
+        return self.branch(kind, [self._gather(self._leaves(stretches, serde))])
 
     def _leaves(self, items: list[Any], serde: SerializerProtocol) -> list[Piece]:
         known = self._by_imprint.get
@@ -123,6 +136,10 @@ class Pieces:
                 return parts
             case Kind.JOINED:
                 return [item for part in parts for item in part]
+            case Kind.TEXT:
+                return "".join(parts[0])
+            case Kind.NUMBERS:
+                return [item for stretch in parts[0] for item in stretch]
             case Kind.DICT:
                 return dict(zip(*parts, strict=True))
             case Kind.SNAPSHOT:

@@ -11,6 +11,7 @@ import ormsgpack
 from langgraph._internal._serde import collect_allowlist_from_schemas
 from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from coagent import InvalidValue
 
@@ -52,3 +53,25 @@ class ListedTypesSerializer(jsonplus.JsonPlusSerializer):
                     "Pass that class, or a state class that names it: CoagentSaver(ws, types=[...])."
                 )
         return data
+
+
+class WithoutPickle(SerializerProtocol):
+    """Any serializer, less its pickles: loading one runs whatever code its writer chose."""
+
+    def __init__(self, serde: SerializerProtocol) -> None:
+        self._serde = serde
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        return _not_pickle(self._serde.dumps_typed(obj))
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return self._serde.loads_typed(_not_pickle(data))
+
+
+def _not_pickle(data: tuple[str, bytes]) -> tuple[str, bytes]:
+    if data[0].partition("+")[0] == "pickle":  # a cipher's name follows the "+"
+        raise InvalidValue(
+            "The graph's state holds a pickle, which this saver never writes or reads. "
+            "Use plain values, dataclasses or Pydantic models."
+        )
+    return data

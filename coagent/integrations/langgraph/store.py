@@ -126,7 +126,7 @@ class CoagentStore(BaseStore):
         value = fn(old["value"] if old else deepcopy(default or {}))
         if not isinstance(value, Mapping):
             raise InvalidValue(f"fn must return the item's new value as a dict, not {type(value).__name__}.")
-        ttl = self._default_ttl or (old["ttl"] if old else None)
+        ttl = old["ttl"] if old else self._default_ttl
         return PutOp(namespace, key, value, old["index"] if old else None, ttl)
 
     @property
@@ -137,8 +137,12 @@ class CoagentStore(BaseStore):
         self, ws: Workspace, namespace: tuple[str, ...], key: str, change: Callable[[Any], Awaitable[Stored]]
     ) -> Value:
         _validate_namespace(namespace)
-        name, ttl = items.record_key(namespace, str(key)), items.seconds(self._default_ttl)
-        value: Value = (await ws.records.update(name, change, default=None, ttl=ttl))["value"]
+        name = items.record_key(namespace, str(key))
+        ttl = self._default_ttl
+        if ttl is not None and (record := await ws.records.get(name)):
+            ttl = record.value["ttl"]
+        item = await ws.records.update(name, change, default=None, ttl=items.seconds(ttl))
+        value: Value = item["value"]
         return value
 
 

@@ -3,6 +3,7 @@ import operator
 import os
 import random
 import sys
+import time
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -11,6 +12,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.base import id as ids
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -20,7 +22,7 @@ from pydantic import BaseModel
 
 import coagent
 import coagent.sync
-from coagent.integrations.langgraph import CoagentSaver, journal
+from coagent.integrations.langgraph import CoagentSaver, checkpoints, journal
 from tests.integrations.langgraph.graphs import CHAT, Delta, Plain, one_node, texts
 from tests.support.processes import Child
 
@@ -222,12 +224,20 @@ async def test_nothing_that_the_log_names_is_imported_or_unpickled(ws, tmp_path,
     monkeypatch.syspath_prepend(tmp_path)
     elsewhere = __import__("elsewhere")
     trusting = CoagentSaver(ws, serde=JsonPlusSerializer(pickle_fallback=True))
-    configs = [await put(trusting, CHAT, value=value) for value in (elsewhere.Colour.red, elsewhere.Odd())]
+    with pytest.raises(coagent.InvalidValue, match="pickle"):
+        await put(trusting, CHAT, value=elsewhere.Odd())
+    with monkeypatch.context() as unguarded:
+        unguarded.setattr(checkpoints, "WithoutPickle", lambda serde: serde)
+        configs = [
+            await put(trusting, CHAT, value=value) for value in (elsewhere.Colour.red, elsewhere.Odd())
+        ]
     del sys.modules["elsewhere"]
 
     for config, cause in zip(configs, ("elsewhere.Colour", "pickle"), strict=True):
         with pytest.raises(coagent.InvalidValue, match=cause):
             await CoagentSaver(ws).aget_tuple(config)
+    with pytest.raises(coagent.InvalidValue, match="pickle"):
+        await CoagentSaver(ws, serde=trusting.serde).aget_tuple(configs[1])
     assert "elsewhere" not in sys.modules
 
 
@@ -289,3 +299,89 @@ async def test_a_transcript_channel_is_refused(ws):
 
     with pytest.raises((TypeError, coagent.InvalidValue), match=r"(?i)transcript"):
         await one_node(CoagentSaver(ws), Transcribed).ainvoke({"messages": ["a"]}, CHAT)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [lambda: os.urandom(500).hex(), lambda: [random.random() for _ in range(110)]],
+    ids=["str", "floats"],
+)
+async def test_a_growing_string_or_list_of_numbers_is_not_stored_again(ws, more):
+    saver, config, value = CoagentSaver(ws), CHAT, more()
+    for _ in range(100):
+        config = await put(saver, config, value=(value := value + more()))
+
+    assert await values_at(CoagentSaver(ws), CHAT) == {"value": value}
+    stored = [message for name in await ws.threads() for message in await (await ws.thread(name)).messages()]
+    assert sum(map(len, stored)) < 400_000
+
+
+@both_channels
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("earlier", [[], ["first", "seen 1"]])
+async def test_a_run_that_is_overtaken_raises_rather_than_lose_a_turn(ws, schema, durability, earlier):
+    other = one_node(CoagentSaver(ws), schema)
+    if earlier:
+        await other.ainvoke({"messages": ["first"]}, CHAT)
+    inside, overtaken = asyncio.Event(), asyncio.Event()
+
+    async def slow(state):
+        inside.set()
+        await overtaken.wait()
+        return {"messages": ["late"]}
+
+    graph = one_node(CoagentSaver(ws), schema, slow)
+    running = asyncio.create_task(graph.ainvoke({"messages": ["A"]}, CHAT, durability=durability))
+    await inside.wait()
+    while durability == "async" and (await other.aget_state(CHAT)).next != ("node",):
+        await asyncio.sleep(0)  # its checkpoints are still on their way
+    winner = texts(await other.ainvoke({"messages": ["B"]}, CHAT))
+    overtaken.set()
+
+    with pytest.raises(coagent.InvalidState, match="Another run"):
+        await running
+    kept = texts((await other.aget_state(CHAT)).values)
+    if schema is Delta:  # it is rebuilt from all writes on a checkpoint, so the refused run's may show too
+        kept = [text for text in kept if text in winner or text not in ("A", "late")]
+    assert kept == winner
+
+
+async def test_of_runs_that_start_together_each_keeps_its_turn_or_raises(ws):
+    graphs = [one_node(CoagentSaver(ws))] * 2 + [one_node(CoagentSaver(ws))]
+    runs = [graph.ainvoke({"messages": [turn]}, CHAT) for graph, turn in zip(graphs, "ABC", strict=True)]
+    results = await asyncio.gather(*runs, return_exceptions=True)
+
+    done = {
+        turn
+        for turn, result in zip("ABC", results, strict=True)
+        if not isinstance(result, coagent.InvalidState)
+    }
+    assert done
+    assert done <= set(texts((await graphs[0].aget_state(CHAT)).values))
+
+
+async def test_a_slow_clock_raises_rather_than_lose_a_turn(ws, monkeypatch):
+    graph = one_node(CoagentSaver(ws))
+    await graph.ainvoke({"messages": ["A"]}, CHAT)
+    monkeypatch.setattr(ids, "_last_v6_timestamp", None)
+    monkeypatch.setattr(time, "time_ns", lambda now=time.time_ns: now() - 60 * 10**9)
+
+    with pytest.raises(coagent.InvalidState, match="clock is behind"):
+        await graph.ainvoke({"messages": ["B"]}, CHAT, durability="exit")
+    with pytest.raises(coagent.InvalidState, match="clock is behind"):
+        await graph.ainvoke({"messages": ["B"]}, CHAT)
+    with pytest.raises(coagent.InvalidState, match="clock is behind"):
+        await graph.aupdate_state(CHAT, {"messages": ["B"]})
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+async def test_a_replay_or_an_edit_may_branch_from_an_old_checkpoint(ws, durability):
+    graph = one_node(CoagentSaver(ws))
+    for turn in "AB":
+        await graph.ainvoke({"messages": [turn]}, CHAT)
+    old = [state async for state in graph.aget_state_history(CHAT)][-2].config
+
+    await graph.ainvoke(None, old, durability=durability)
+    assert texts((await graph.aget_state(CHAT)).values) == ["A", "seen 1"]
+    await graph.ainvoke(None, await graph.aupdate_state(old, {"messages": ["C"]}), durability=durability)
+    assert texts((await graph.aget_state(CHAT)).values) == ["A", "C", "seen 2"]

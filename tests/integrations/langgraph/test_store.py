@@ -156,3 +156,16 @@ async def test_a_sync_graph_on_the_workspaces_own_loop_fails_rather_than_hangs(w
 
     with pytest.raises(coagent.InvalidState, match="ainvoke"):
         builder.compile(store=CoagentStore(ws)).invoke({})
+
+
+async def test_an_update_keeps_an_items_own_ttl_and_gives_a_new_item_the_default(ws):
+    store = CoagentStore(ws, ttl={"default_ttl": 60})
+    await store.aput(("notes",), "own", {"n": 0}, ttl=600)
+    await store.aput(("notes",), "unending", {"n": 0}, ttl=None)
+    for key in ("new", "own", "unending"):
+        await store.aupdate(("notes",), key, add_one, default={"n": 0})
+
+    new, own, unending = await ws.records.list()
+    assert [record.value["ttl"] for record in (new, own, unending)] == [60, 600, None]
+    assert round((own.expires - new.expires).total_seconds() / 3600) == 9
+    assert unending.expires is None
