@@ -115,7 +115,12 @@ class CoagentDurability(BaseDurabilityCapability[AgentDepsT]):
     async def _get_default_run_id_for_inputs(self, get_inputs: Callable[[], Mapping[str, Any]]) -> str | None:
         if (now := current.get()) is None:
             return None
-        label = now.name(self.name if now.is_main_line() else f"{self.name}:{_digest(get_inputs())}")
+        if now.is_main_line():
+            label = now.name(self.name)
+        else:
+            digest = _digest(get_inputs())
+            label = now.name(f"{self.name}:{digest}")
+            await now.call(now.roll.answer(self.name, label))
         run_id: str = await now.constant(label, str(uuid4()))
         now.labels[run_id] = label.rpartition("/")[2]
         return run_id

@@ -16,6 +16,7 @@ from pydantic_ai.durable_exec import record_durable_unit, replay_scope
 from pydantic_ai.exceptions import UserError
 
 from coagent import InvalidValue, Run, sync
+from coagent.integrations.pydantic_ai.roll import Roll
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ async def _on(loop: asyncio.AbstractEventLoop, job: Coroutine[Any, Any, T]) -> T
 class Recording:
     def __init__(self, run: Run, prefix: str = "") -> None:
         self.run, self._prefix = run, prefix
+        self.roll = Roll(run, prefix)
         self.labels: dict[str | None, str] = {}  # by the id of an agent's run
         self.failures: dict[str, tuple[str, Any]] = {}  # of model requests, by label
         self._counts: Counter[str] = Counter()

@@ -14,6 +14,7 @@ from coagent.integrations.pydantic_ai import (
     durable,
     fail_external_event,
     resolve_external_event,
+    roll,
 )
 from tests.support.processes import Child
 
@@ -225,3 +226,31 @@ async def test_an_effect_inside_a_tool_happens_once_though_the_tool_runs_again(w
     await attempt("second")
 
     assert charges == [40]
+
+
+async def test_an_agent_in_a_task_whose_inputs_vary_raises_rather_than_repeat_its_tools(ws, monkeypatch):
+    monkeypatch.setattr(roll, "PATIENCE", 0.05)
+    done = []
+
+    async def attempt(request_id):
+        async with ws.run("r") as run:
+            with durable(run):
+                await asyncio.gather(refunder(done.append).run("Ann", deps=request_id))
+
+    await attempt(1)
+    with pytest.raises(coagent.RunChanged, match="run_id"):
+        await attempt(2)
+    await attempt(1)
+
+    assert done.count("refund") == 1
+
+
+async def test_an_agent_that_had_not_started_may_come_first_on_resume(ws):
+    done = []
+    agent = refunder(done.append)
+    for order in (["Ann"], ["Bob", "Ann"]):
+        async with ws.run("r") as run:
+            with durable(run):
+                await asyncio.gather(*map(agent.run, order))
+
+    assert done.count("refund") == 2
