@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from collections.abc import Iterable, Iterator
 
 import click
@@ -9,10 +10,9 @@ import click
 from coagent import LeaseInfo, Workspace
 from coagent.cli import arguments
 from coagent.cli.commands import creating, existing, main
+from coagent.cli.process_groups import run_in_group
 from coagent.cli.signals import stop_on_terminate
 from coagent.cli.terminal import Output, table
-
-STOP_SECONDS = 2.0
 
 
 @main.group("lease")
@@ -44,24 +44,13 @@ async def list_leases(ws: Workspace) -> Output:
 async def run(ws: Workspace, name: str, command: tuple[str, ...], ttl: float, wait: float | None) -> None:
     """Hold a lease while a command runs: `coagent lease run deploy -- make deploy`.
 
-    The command finds the token in $COAGENT_LEASE_TOKEN, and is stopped if the lease is lost.
+    The command finds the token in $COAGENT_LEASE_TOKEN. Its process group is stopped if the lease is lost.
     """
     stop_on_terminate()
+    # A hang-up reaches our group only, and must not leave the command running without the lease.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, signal.raise_signal, signal.SIGTERM)
     async with ws.lease(name, ttl=ttl, wait=wait) as lease:
         environment = os.environ | {"COAGENT_LEASE_TOKEN": str(lease.token)}
-        process = await asyncio.create_subprocess_exec(*command, env=environment)
-        try:
-            code = await process.wait()
-        finally:
-            await _stop(process)
+        code = await run_in_group(command, environment)
     raise click.exceptions.Exit(code if code >= 0 else 128 - code)
-
-
-async def _stop(process: asyncio.subprocess.Process) -> None:
-    if process.returncode is None:
-        process.terminate()
-        try:
-            await asyncio.wait_for(process.wait(), STOP_SECONDS)
-        except TimeoutError:
-            process.kill()
-            await process.wait()
