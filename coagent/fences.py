@@ -37,7 +37,7 @@ class Block:
     def __init__(self, replica: Replica, holding: Holding, token: int) -> None:
         self._holding, self._outer, self._outer_on_end = holding, ambient.get(), holding.on_end
         self._task = (
-            None if callbacks.caller.get() else asyncio.current_task()
+            None if callbacks.caller.get() else asyncio.current_task(replica.loop)
         )  # a thread cannot be interrupted
         self._interrupted = False
         ambient.set((*self._outer, (replica, token)))

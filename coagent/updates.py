@@ -23,7 +23,7 @@ from coagent.replica.carrying import carry
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Fence, Replica
 
-LONGEST_TURN = 0.02
+LONGEST_TURN = 0.004
 _updating: ContextVar["Chain | None"] = ContextVar("coagent.updating", default=None)
 
 

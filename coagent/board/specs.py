@@ -25,7 +25,6 @@ class TaskOptions(TypedDict, total=False):
     status: Literal["done", "cancelled"] | None  # to bring in a task that has finished elsewhere
 
 
-_NO_PAYLOAD = carry_value(None)
 _FIELDS = ("title", *TaskOptions.__annotations__)
 
 
@@ -36,7 +35,7 @@ def make_spec(
     if not title:
         raise InvalidValue("A task's title must not be empty.")
     id = random.randbytes(8).hex() if id is None else checks.name(id, "A task's id")
-    spec = TaskSpec(id, title, _NO_PAYLOAD if payload is None else carry_value(payload))
+    spec = TaskSpec(id, title, carry_value(payload))
     for option, value in rest.items():
         if option not in _FIELDS:
             raise InvalidValue(f"A task has no {option!r}. Its fields are {', '.join(_FIELDS)}.")

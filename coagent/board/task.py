@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from coagent import values
@@ -28,13 +29,12 @@ class Attempt:
     error: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class _Standing:
+class _Standing(Struct, gc=False):
     """What a task's row does not say by itself."""
 
     holder: str | None = None
-    expires: datetime | None = None
-    ready_at: datetime | None = None
+    expires: float | None = None
+    ready_at: float | None = None
     blockers: tuple[tuple[str, str], ...] = ()  # each with how it blocks
     parked: tuple[str, ...] = ()
 
@@ -132,12 +132,12 @@ class Task:
     @property
     def expires(self) -> datetime | None:
         """When its claim becomes overdue, unless it is renewed."""
-        return self._standing.expires
+        return None if (time := self._standing.expires) is None else as_datetime(time)
 
     @property
     def ready_at(self) -> datetime | None:
         """When its delay or backoff is over."""
-        return self._standing.ready_at
+        return None if (time := self._standing.ready_at) is None else as_datetime(time)
 
     @property
     def blocked_by(self) -> list[str]:
@@ -164,7 +164,7 @@ def _standing(replica: Replica, row: TaskRow) -> _Standing:
     state, board = replica.state, replica.state.board
     if row.token:
         lease = state.leases.rows[row.token]
-        return _Standing(lease.agent, replica.clock.moment(lease.expires))
+        return _Standing(lease.agent, replica.clock.wall_time(lease.expires))
     waited_for = [*(row.after if row.unmet else ()), *(row.awaits or ())]
     statuses = [(id, board.tasks[id].status if id in board.tasks else "unsent") for id in waited_for]
     blockers = [(id, f"waits for {{}} ({status})") for id, status in statuses if status != "done"]
@@ -172,7 +172,7 @@ def _standing(replica: Replica, row: TaskRow) -> _Standing:
         place = place_in_line(board, row)
         if ahead := line.ids[place - 1] if place else line.running:
             blockers.append((ahead, "is behind {} in its serial line"))
-    ready_at = None if row.not_before is None else replica.clock.moment(row.not_before)
+    ready_at = None if row.not_before is None else replica.clock.wall_time(row.not_before)
     waits = (state.runs[row.id].waits or {}) if row.parked else {}
     parked = (
         f"waits for {'the end of sleep' if waits[n].prompt is None else 'an answer to'} {n!r}"
@@ -193,7 +193,7 @@ async def read_tasks(replica: Replica, choose: Callable[[State], Iterable[TaskRo
     (tasks, away), found = await replica.reads.read(select)
     for (row, name), data in zip(away, found, strict=True):
         setattr(row, name, data)
-    if replica.state.documents or replica.outbox.unsent:
+    if replica.state.documents or replica.outbox.unsent:  # spares a look for each task
         for row in (task._row for task in tasks):
             if has_card(replica, row.id):
                 # When editors disagree the newest shows here, and the card shows them all.
@@ -203,6 +203,8 @@ async def read_tasks(replica: Replica, choose: Callable[[State], Iterable[TaskRo
 
 
 def has_card(replica: Replica, id: str) -> bool:
+    if not (replica.state.documents or replica.outbox.unsent):
+        return False
     name = document_name("card", id)
     return name in replica.state.documents or replica.shelf.is_open(name)
 

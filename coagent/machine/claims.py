@@ -82,7 +82,7 @@ def give_back(fold: Fold, lease: LeaseRow) -> None:
 def end_attempt(fold: Fold, lease: LeaseRow, outcome: Ending, error: str | None) -> TaskRow:
     task = unclaim(fold, lease)
     attempt = AttemptRow(lease.agent, lease.started, fold.time, outcome, error)
-    task.attempts = (*task.attempts[1 - ATTEMPTS_KEPT :], attempt)
+    task.attempts = (*task.attempts[1 - ATTEMPTS_KEPT :], attempt) if task.attempts else (attempt,)
     task.error = error
     return task
 

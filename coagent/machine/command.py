@@ -36,8 +36,8 @@ class Fold(Struct, gc=False):
     leaving: bool = False
 
     def next_number(self) -> int:
-        self.state.counter += 1
-        return self.state.counter
+        number = self.state.counter = self.state.counter + 1
+        return number
 
     def set_timer(self, delay: float, kind: TimerKind, name: str) -> float:
         due = self.state.now + delay

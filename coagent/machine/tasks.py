@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 from itertools import combinations
 
+from coagent.machine.bulk import TINY
 from coagent.machine.command import Change, Fold
 from coagent.machine.state import FINISHED, Board, Line, Names, Status, TaskRow
 
@@ -45,6 +46,8 @@ def set_status(fold: Fold, task: TaskRow, status: Status) -> None:
         enqueue(board, task)
     elif old == "ready":
         heap = board.ready[task.needs]
+        if heap[0][1] == task.order:
+            heappop(heap)
         while heap and not is_queued(board, heap[0]):
             heappop(heap)
         if not heap:
@@ -109,7 +112,7 @@ def finish(fold: Fold, task: TaskRow, status: Status) -> None:
             )
     set_status(fold, task, status)
     task.finished, task.not_before, task.parked = state.now, None, ()
-    if status == "done" and isinstance(task.payload, bytes):
+    if status == "done" and isinstance(task.payload, bytes) and len(task.payload) > TINY:
         task.payload = state.bulk.keep(task.payload)
     if task.awaits:
         stop_awaiting(state.board, task)

@@ -7,6 +7,7 @@ from coagent.errors import LimitExceeded
 from coagent.machine.bulk import Blob, Value
 
 INLINE_BYTES = 64 * 1024
+_NONE = values.encode(None)
 
 
 class Large:
@@ -21,7 +22,7 @@ def carry(data: bytes) -> Value:
 
 
 def carry_value(value: object) -> Value:
-    return carry(values.encode(value))
+    return _NONE if value is None else carry(values.encode(value))
 
 
 class Tally:

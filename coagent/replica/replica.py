@@ -104,8 +104,8 @@ class Replica:
             raise copy(self.failure) from self.failure.__cause__
 
     def check_loop(self) -> None:
-        self.check()
-        if asyncio._get_running_loop() is not self.loop:
+        if self.failure or asyncio._get_running_loop() is not self.loop:
+            self.check()
             raise InvalidState(
                 "This workspace belongs to another event loop. In a thread, use coagent.sync.connect()."
             )
@@ -197,7 +197,8 @@ class Replica:
     ) -> asyncio.Future[Outcome]:
         """A patient command outlasts any outage. Cancelling the future withdraws an unsent one."""
         self.check_loop()
-        self.check_room(len(data) if self.writer.queued_bytes else 0)  # a restore may be larger, alone
+        if (queued := self.writer.queued_bytes) and queued + len(data) > limits.QUEUE_BYTES:
+            self.check_room(len(data))  # a restore may be larger than the limit, but only alone
         future: asyncio.Future[Outcome] = self.loop.create_future()
         deadline = NEVER if patient else self.loop.time() + self.timeout
         self.writer.add(Pending(data, future, deadline, False, settled))
