@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from coagent.documents import merge
 from coagent.errors import CoagentError, Damaged, Indeterminate, Unavailable
+from coagent.limits import MIB
 from coagent.machine import compaction, wire
 from coagent.machine.bulk import Held
 from coagent.machine.documents import Rebase
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from coagent.replica.replica import Replica
 
 log = logging.getLogger("coagent")
+BULKY = 16 * 1024
+TOLERATED_BACKLOG = 16 * MIB
+SLOWEST_BYTES_PER_SECOND = 8 * MIB
+PACKING_ROUNDS = 4
 
 
 class Compactor:
@@ -40,6 +45,16 @@ class Compactor:
         is_worth_it = not upkeep.snapshots or backlog >= upkeep.snapshots[-1].blob.size // 2
         if is_worth_it and not compaction.is_under_way(state, state.now):
             self.running = replica.spawn(self._compact_quietly(upkeep.epoch))
+
+    def delay_for(self, size: int) -> float:
+        """Bulk that arrives faster than it is packed would fill every replica's memory, so it is slowed."""
+        state, upkeep = self._replica.state, self._replica.state.upkeep
+        if size < BULKY or not (self.running or compaction.is_under_way(state, state.now)):
+            return 0.0
+        tolerated = max(TOLERATED_BACKLOG, 2 * upkeep.snapshots[-1].blob.size if upkeep.snapshots else 0)
+        return (
+            min(max((upkeep.weight - upkeep.covered) / tolerated - 1, 0), 1) * size / SLOWEST_BYTES_PER_SECOND
+        )
 
     async def _compact_quietly(self, epoch: int) -> None:
         try:
@@ -64,7 +79,11 @@ class Compactor:
             return False
         await self._merge_documents()
         try:
-            await self._pack()
+            await self._pack(replica.state.bulk.to_pack())
+            for _ in range(PACKING_ROUNDS):  # what came in meanwhile would swell the snapshot
+                segments = replica.state.bulk.segments
+                if len(new := [n for n in replica.state.bulk.to_pack() if not segments[n].pack]) > 1:
+                    await self._pack(new)
             state = replica.state
             epoch, weight = state.upkeep.epoch, state.upkeep.weight
             snapshot = await snapshots.save(replica.blobs, replica.transport.history, state)
@@ -94,10 +113,10 @@ class Compactor:
                 base = await asyncio.to_thread(merge, updates) if replica.tuning.threads else merge(updates)
                 await replica.submit(Rebase(name, merged, cursor, len(updates), carry(base)))
 
-    async def _pack(self) -> None:
+    async def _pack(self, numbers: list[int]) -> None:
         replica, packs = self._replica, []
         epoch = replica.state.upkeep.epoch
-        for number in replica.state.bulk.to_pack():
+        for number in numbers:
             segment = replica.state.bulk.segments.get(number)
             if segment is None:
                 continue

@@ -58,6 +58,7 @@ class Replica:
         self.keeper = Keeper(opener, self.renewals, self.outbox, lambda: (self.writer.id, self.state.counter))
         self.waiters, self.feed = Waiters(), Feed(self)
         self.shelf, self.compactor = Shelf(self), Compactor(self)
+        self.writer.delay_for = self.compactor.delay_for
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self.workspace: Any = None  # the handle that users hold
         self.owned_runs: dict[str, tuple[int, Any]] = {}  # the token and pass of each, by id
@@ -215,11 +216,17 @@ class Replica:
         self.posted += 1
         self.writer.add(Pending(wire.encode(wire.Call(command)), repeatable=True, settled=folded))
 
-    async def submit(self, command: wire.AnyCommand, fence: Fence = (), patient: bool = False) -> Outcome:
-        data = uploads.encode_if_small(command, fence)
-        return await (
-            self.enqueue(data, patient) if data else uploads.Upload(self, command, fence, patient).send()
-        )
+    async def submit(
+        self,
+        command: wire.AnyCommand,
+        fence: Fence = (),
+        patient: bool = False,
+        settled: Callable[[Outcome], None] | None = None,
+    ) -> Outcome:
+        """`settled` hears the outcome as soon as it is folded, even if the caller has gone."""
+        if data := uploads.encode_if_small(command, fence):
+            return await self.enqueue(data, patient, settled)
+        return await uploads.Upload(self, command, fence, patient, settled).send()
 
     def start(self, command: wire.AnyCommand, fence: Fence = ()) -> asyncio.Future[Outcome]:
         """Submit patiently, with no need for the caller to stay."""

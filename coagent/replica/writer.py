@@ -73,6 +73,7 @@ class Writer:
         self._counting = threading.Lock()
         self._bytes_in = self._bytes_out = 0
         self._troubled_since, self._warned = 0.0, False
+        self.delay_for: Callable[[int], float] = lambda size: 0.0  # after a batch of that size
         self.id = self.voided = 0
         self.sent_at, self._folded_at = 0.0, -NEVER
         self.steady: dict[Pending, float] = {}  # these wait for as long as the queue ahead keeps moving
@@ -200,6 +201,8 @@ class Writer:
                 return
         if telemetry.is_metered():
             telemetry.measure("coagent.commit.duration", self._loop.time() - began)
+        if delay := self.delay_for(min(size, BATCH_BYTES)):
+            await asyncio.sleep(delay)
 
     async def _deliver(self, entry: bytes) -> None:
         self._folded, may_be_stored, patience = False, False, FIRST_RESEND

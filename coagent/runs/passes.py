@@ -153,21 +153,14 @@ class Pass:
         return ambient if ambient == self.fence else tuple(dict.fromkeys((*ambient, *self.fence)))
 
     async def record(self, entry: Entry, settles: bool = False) -> None:
-        """It outlasts an outage and a cancelled caller, so the journal and its owner never disagree."""
+        """It outlasts an outage, and is remembered even for a cancelled caller if it was written."""
         is_final = entry.happening == "done" and entry.kind != "effect" and not self.enclosing()[1:]
 
-        def remember(sent: asyncio.Future[Outcome]) -> None:
-            if not (sent.cancelled() or sent.exception() or sent.result()):
+        def remember(outcome: Outcome) -> None:
+            if outcome is None:
                 self.journal.add(entry)
 
-        sent = self.replica.start(self.command(entry, settles), self.tokens())
-        sent.add_done_callback(remember)
-        try:
-            outcome = await asyncio.shield(sent)
-        except asyncio.CancelledError:
-            if sent.cancelled():
-                self.replica.check()
-            raise
+        outcome = await self.replica.submit(self.command(entry, settles), self.tokens(), True, remember)
         if isinstance(outcome, Refusal):
             raise await error_for(self.replica, outcome)
         if is_final:

@@ -274,3 +274,13 @@ async def test_a_watcher_gets_changes_from_before_a_snapshot_while_the_log_has_t
         assert (await anext(events)).name == "first"
         await ws.records.put("second", 2)
         assert (await anext(events)).name == "second"
+
+
+async def test_bulk_that_outruns_compaction_is_slowed_and_small_writes_are_not(url, workspace):
+    async with coagent.connect(url, workspace) as ws:
+        replica, upkeep = ws._replica, ws._replica.state.upkeep
+        upkeep.begun, delays = replica.state.now, []
+        for upkeep.weight in (0, 24 * 2**20, 2**30):
+            delays.append((replica.compactor.delay_for(100), replica.compactor.delay_for(2**19)))
+        upkeep.begun, upkeep.weight = None, 0
+    assert delays == [(0, 0), (0, 1 / 32), (0, 1 / 16)]

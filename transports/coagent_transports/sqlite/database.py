@@ -26,6 +26,8 @@ T = TypeVar("T")
 Job = Callable[[sqlite3.Connection], T]
 
 LOCK_SECONDS = 5.0
+YIELD_SECONDS = 0.002
+BUSY_SECONDS = 0.5  # after that the holder is stopped, and only patience helps
 QUEUE_AFTER_SECONDS = 0.02
 WRITE_SECONDS = 30.0
 CLOSE_SECONDS = 2.0
@@ -88,7 +90,7 @@ class Database:
                 await self._pause(deadline)
 
     async def write(self, job: Job[T], *, quick: bool = False) -> T:
-        await self._acquire()
+        await self._acquire(quick)
         if quick:
             try:
                 with self._loop_use:
@@ -102,7 +104,7 @@ class Database:
             await self._acquire()
         return await self._on_thread(lambda: self._run(job, 1))
 
-    async def _acquire(self) -> None:
+    async def _acquire(self, quick: bool = False) -> None:
         """Take the turn and the write lock."""
         started, seconds = time.monotonic(), CLOSE_SECONDS if self._closing else LOCK_SECONDS
         if self._turn.locked():
@@ -114,8 +116,16 @@ class Database:
         else:
             await self._turn.acquire()
         try:
+            awake = started
             while self.closed or not self._locks.try_acquire():
+                if quick and not self.closed and time.monotonic() - awake < YIELD_SECONDS:
+                    # The holder is done in less time than it takes to fall asleep and be nudged.
+                    os.sched_yield()
+                    await asyncio.sleep(0)
+                    continue
                 await self._pause(started + seconds, started)
+                if time.monotonic() - started < BUSY_SECONDS:
+                    awake = time.monotonic()
                 if time.monotonic() - started > QUEUE_AFTER_SECONDS and not self.closed:
                     self._locks.queue()
         except BaseException:
@@ -131,7 +141,9 @@ class Database:
         now = time.monotonic()
         if now > deadline:
             raise self._locked_error()
-        timer = self._loop.call_later(0.001 if now - started < 0.5 else 0.01, self.nudges.ring)
+        timer = self._loop.call_later(
+            max(self.nudges.rest, 0.001 if now - started < BUSY_SECONDS else 0.01), self.nudges.ring
+        )
         try:
             self.nudges.listen()
             await self.nudges.wait(self.nudges.rings)

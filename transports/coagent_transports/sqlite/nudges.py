@@ -11,6 +11,9 @@ from .locks import Locks
 
 POLL_SECONDS = 0.25
 POLL_SECONDS_WITHOUT_SOCKET = 0.02
+# In a crowd, waking everyone for each entry leaves no time to write. Resting lets entries be read in runs.
+CROWD = 12
+REST_PER_USER = 0.0004
 MAX_UNHEEDED = 16
 MAX_KEPT = 128  # in the whole process, whose connections would otherwise hold a socket for each pair
 _kept: WeakSet[socket.socket] = WeakSet()
@@ -35,6 +38,8 @@ class Nudges(Bell):
         self._peers: dict[str, socket.socket] = {}
         self._listening = False
         self._unheeded = 0
+        self.rest = 0.0  # after each nudge
+        self._resting: asyncio.TimerHandle | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self, workspace: int) -> None:
@@ -63,7 +68,7 @@ class Nudges(Bell):
     def listen(self) -> None:
         """Call before each wait. One that only writes is not woken for every entry of the others."""
         self._unheeded = 0
-        if self._inbox and not self._listening:
+        if self._inbox and not self._listening and not self._resting:
             self._listening = True
             self._loop.add_reader(self._inbox, self._receive, self._inbox)
 
@@ -74,9 +79,16 @@ class Nudges(Bell):
         except OSError:
             self.ring()
         self._unheeded += 1
-        if self._unheeded > MAX_UNHEEDED:
+        if self._unheeded > MAX_UNHEEDED or self.rest:
             self._listening = False
             self._loop.remove_reader(inbox)
+        if self.rest and self._unheeded <= MAX_UNHEEDED:
+            self._resting = self._loop.call_later(self.rest, self._end_rest)
+
+    def _end_rest(self) -> None:
+        unheeded, self._resting = self._unheeded, None
+        self.listen()
+        self._unheeded = unheeded
 
     def ring_everywhere(self) -> None:
         self.ring()
@@ -84,6 +96,7 @@ class Nudges(Bell):
             return
         with contextlib.suppress(OSError):
             names = os.listdir(self._folder)
+            self.rest = len(names) * REST_PER_USER if len(names) > CROWD else 0.0
             for name in self._peers.keys() - names:
                 self._peers.pop(name).close()
             for name in names:
