@@ -7,7 +7,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 JOBS ?= 4
 WITH_NATS = server=$${COAGENT_NATS_SERVER:-$$(scripts/find_nats_server.sh)} && COAGENT_NATS_SERVER=$$server
 
-.PHONY: bench demo demo-nats test test-install test-integrations test-frameworks test-frameworks-2 test-semantic lint format
+.PHONY: bench demo demo-nats test test-newest-nats test-install test-integrations test-frameworks test-frameworks-2 test-semantic lint format
 
 demo: $(VENV)/.library
 	@$(BIN)/python -m examples.support_desk
@@ -17,6 +17,11 @@ demo-nats: $(VENV)/.library
 
 test: $(VENV)/.dev
 	$(WITH_NATS) $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+
+# `make test` takes the oldest server that we support, unless one is on PATH. This takes Debian's newest.
+test-newest-nats: $(VENV)/.dev
+	server=$$(scripts/find_nats_server.sh sid) && COAGENT_NATS_SERVER=$$server \
+		$(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal -k "nats or cluster or transports" $(ARGS)
 
 test-install: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -m install tests/test_install.py

@@ -216,17 +216,10 @@ class Replica:
         self.posted += 1
         self.writer.add(Pending(wire.encode(wire.Call(command)), repeatable=True, settled=folded))
 
-    async def submit(
-        self,
-        command: wire.AnyCommand,
-        fence: Fence = (),
-        patient: bool = False,
-        settled: Callable[[Outcome], None] | None = None,
-    ) -> Outcome:
-        """`settled` hears the outcome as soon as it is folded, even if the caller has gone."""
+    async def submit(self, command: wire.AnyCommand, fence: Fence = (), patient: bool = False) -> Outcome:
         if data := uploads.encode_if_small(command, fence):
-            return await self.enqueue(data, patient, settled)
-        return await uploads.Upload(self, command, fence, patient, settled).send()
+            return await self.enqueue(data, patient)
+        return await uploads.Upload(self, command, fence, patient).send()
 
     def start(self, command: wire.AnyCommand, fence: Fence = ()) -> asyncio.Future[Outcome]:
         """Submit patiently, with no need for the caller to stay."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec.msgpack import encode
@@ -36,16 +35,8 @@ def encode_if_small(command: wire.AnyCommand, fence: Fence) -> bytes | None:
 class Upload:
     """It takes its place in the queue at once, so that later writes stay behind it."""
 
-    def __init__(
-        self,
-        replica: Replica,
-        command: wire.AnyCommand,
-        fence: Fence,
-        patient: bool,
-        settled: Callable[[Outcome], None] | None = None,
-    ) -> None:
+    def __init__(self, replica: Replica, command: wire.AnyCommand, fence: Fence, patient: bool) -> None:
         self._replica, self._command, self._fence, self._patient = replica, command, fence, patient
-        self._settled = settled
         self._values: list[Large] = []
         _within_limit(encode(command, enc_hook=self._values.append))
         self._size = sum(len(value.data) for value in self._values)
@@ -54,7 +45,7 @@ class Upload:
     def _take_place(self) -> Pending:
         self._replica.check_loop()
         self._replica.check_room(self._size)
-        place = Pending(b"", self._replica.loop.create_future(), settled=self._settled)
+        place = Pending(b"", self._replica.loop.create_future())
         self._replica.writer.add(place)
         return place
 

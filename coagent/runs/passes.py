@@ -153,14 +153,21 @@ class Pass:
         return ambient if ambient == self.fence else tuple(dict.fromkeys((*ambient, *self.fence)))
 
     async def record(self, entry: Entry, settles: bool = False) -> None:
-        """It outlasts an outage, and is remembered even for a cancelled caller if it was written."""
+        """It outlasts an outage and a cancelled caller, so the journal and its owner never disagree."""
         is_final = entry.happening == "done" and entry.kind != "effect" and not self.enclosing()[1:]
 
-        def remember(outcome: Outcome) -> None:
-            if outcome is None:
+        def remember(sent: asyncio.Future[Outcome]) -> None:
+            if not (sent.cancelled() or sent.exception() or sent.result()):
                 self.journal.add(entry)
 
-        outcome = await self.replica.submit(self.command(entry, settles), self.tokens(), True, remember)
+        sent = self.replica.start(self.command(entry, settles), self.tokens())
+        sent.add_done_callback(remember)
+        try:
+            outcome = await asyncio.shield(sent)
+        except asyncio.CancelledError:
+            if sent.cancelled():
+                self.replica.check()
+            raise
         if isinstance(outcome, Refusal):
             raise await error_for(self.replica, outcome)
         if is_final:
