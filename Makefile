@@ -46,7 +46,7 @@ test-frameworks-2: .venv-frameworks-2/.frameworks
 	$(@D)/bin/python -m pip install -q --disable-pip-version-check -e . $(addprefix -r ,$(filter %.txt,$^))
 	@touch $@
 
-bench: .venv-bench/.peers
+bench: .venv-bench/.peers .venv-frameworks/.frameworks .venv-frameworks-2/.frameworks
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 .venv-bench/.peers: pyproject.toml benchmarks/requirements.txt

@@ -18,6 +18,8 @@ from statistics import fmean, median, quantiles
 import coagent
 import coagent.context
 
+WARM, AFTER_APPEND = "warm", "after one new message"
+
 
 def count_tokens(text):
     return -(-len(text) // 4)
@@ -94,6 +96,31 @@ async def report_recall(samples, budgets, **options):
     print_row("all", results)
 
 
+async def time_context(ws, messages, later, questions):
+    """Figures by label, and the texts: of each question as it is, then of each after one of `later`."""
+    thread = await ws.thread("chat")
+    await thread.clear()
+    await thread.append(*messages)
+
+    async def timed(question):
+        start = time.perf_counter()
+        ctx = await ws.context(question, sources=[thread], budget=2000)
+        return 1000 * (time.perf_counter() - start), ctx.text
+
+    first, _ = await timed(questions[0])
+    figures, texts = {}, []
+    for name in (WARM, AFTER_APPEND):
+        times = []
+        for question in questions:
+            if name == AFTER_APPEND:
+                await thread.append(next(later))
+            ms, text = await timed(question)
+            times.append(ms)
+            texts.append(text)
+        figures |= {f"ms, {name}": median(times), f"ms, {name}, p95": quantiles(times, n=20)[-1]}
+    return figures | {"ms, first call, which indexes": first}, texts
+
+
 async def report_latency(samples, url, messages=10_000, calls=300):
     conversations = [read_turns(sample["conversation"]) for sample in samples]
     pairs = zip(samples, conversations, strict=True)
@@ -102,25 +129,10 @@ async def report_latency(samples, url, messages=10_000, calls=300):
     # Numbered, or the repeats would be dropped as duplicates, which is less work.
     stream = (message | {"content": f"{message['content']} #{n}"} for n, message in enumerate(spoken))
     async with coagent.connect(url, workspace="recall-latency", agent="reader") as ws:
-        thread = await ws.thread("chat")
-        await thread.clear()
-        await thread.append(*islice(stream, messages))
-
-        async def timed(question):
-            start, cpu = time.perf_counter(), time.process_time()
-            await ws.context(question, sources=[thread], budget=2000)
-            return 1000 * (time.perf_counter() - start), 1000 * (time.process_time() - cpu)
-
-        print(f"first call, which indexes {messages:,} messages: {(await timed(questions[0]))[0]:.0f} ms")
-        for name, appending in (("warm", False), ("after one new message", True)):
-            times = []
-            for question in questions[:: max(1, len(questions) // calls)]:
-                if appending:
-                    await thread.append(next(stream))
-                times.append(await timed(question))
-            wall, cpu = zip(*times, strict=True)
-            tail = quantiles(wall, n=20)[-1]
-            print(f"{name}: median {median(wall):.1f} ms, p95 {tail:.1f} ms, median CPU {median(cpu):.1f} ms")
+        asked = questions[:: max(1, len(questions) // calls)]
+        figures, _ = await time_context(ws, islice(stream, messages), stream, asked)
+    for label, value in figures.items():
+        print(f"{value:.1f} {label}")
 
 
 def main():

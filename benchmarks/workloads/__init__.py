@@ -3,7 +3,18 @@
 from dataclasses import replace
 
 from benchmarks.rows import Beats, Row
-from benchmarks.workloads import cases, contention, graphs, growth, interfaces, scaling, steps, tasks
+from benchmarks.workloads import (
+    adapters,
+    cases,
+    contention,
+    context,
+    graphs,
+    growth,
+    interfaces,
+    scaling,
+    steps,
+    tasks,
+)
 
 PEERS = [*tasks.ROWS, *steps.ROWS, *cases.ROWS, *contention.ROWS, *graphs.ROWS]
 ON_CLUSTER = ("drain-16", "add", "wake", "step", "steps-64", "hot-16", "lease")
@@ -24,6 +35,8 @@ GROUPS = {
     "cluster": [on_cluster(row) for row in PEERS if row.name in ON_CLUSTER],
     "growth": growth.ROWS,
     "interfaces": interfaces.ROWS,
+    "adapters": adapters.ROWS,
+    "context": context.ROWS,
     "scaling": scaling.ROWS,
     "slow": [on_slow_disk(row) for row in PEERS if row.name in ON_SLOW_DISK],
 }
