@@ -118,7 +118,9 @@ class Worker:
         if not ending.done():
             await asyncio.wait([ending])
         self._replica.check()
-        if ending.exception() or isinstance(ending.result(), Refusal):
+        if error := ending.exception():
+            log.warning("The result of task %r cannot be stored: %s", claim.task.id, error)
+        elif isinstance(ending.result(), Refusal):
             log.warning("The claim on task %r ended before its handler did.", claim.task.id)
 
     async def _wait_for_task(self, listed: bool) -> Claim | None:

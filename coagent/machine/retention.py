@@ -107,7 +107,10 @@ class Prune(Command):
         board, cutoff = fold.state.board, fold.state.now - self.older_than
         old = {id: t for id, t in board.tasks.items() if t.finished is not None and t.finished <= cutoff}
         for id, run in fold.state.runs.items():
-            if run.of_task and run.end == "stuck":  # a person has yet to settle or undo an effect
+            owes_undo = run.owes_undo and id in old and old[id].status == "failed"
+            if run.of_task and (
+                run.end == "stuck" or owes_undo
+            ):  # a person has yet to settle or undo an effect
                 old.pop(id, None)
         needs: dict[str, list[str]] = {}
         for id, task in old.items():

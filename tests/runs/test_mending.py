@@ -31,6 +31,7 @@ async def test_cancelling_a_failed_task_undoes_its_effects(ws):
 
     await ws.board.add("Book", id="t", max_attempts=1, serial="customer")
     await ws.board.work(handler, until_idle=True)
+    assert await ws.prune(older_than=0) == 0  # or nothing would be left to undo it by
     await ws.board.cancel("t")
     await ws.board.work(handler, until_idle=True)
 
