@@ -7,7 +7,7 @@ pycrdt's native classes: its Python wrappers cost several times as much as the w
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -85,9 +85,9 @@ class Crdt:
 
     def apply(
         self, updates: Iterable[bytes], watched: Iterable[str]
-    ) -> tuple[list[bytes], dict[str, list[Splice]]]:
+    ) -> tuple[dict[str, bytes], dict[str, list[Splice]]]:
         """Apply updates. Returns the entries that are new, and the changes to the watched texts."""
-        added: list[bytes] = []
+        added: dict[str, bytes] = {}
         changes: dict[str, list[Splice]] = {name: [] for name in watched}
         subscriptions = [self._text(name).observe(partial(_note_splices, changes[name])) for name in changes]
         subscriptions.append(self._entries.observe(partial(_note_entries, added)))
@@ -98,10 +98,12 @@ class Crdt:
                 subscriptions.pop().drop()
         return added, changes
 
-    def merged(self, updates: Sequence[bytes]) -> bytes:
+    def merged(self, updates: Sequence[bytes], rewrite: Callable[[bytes], bytes]) -> bytes:
         from pycrdt import get_update, merge_updates
 
-        self._transact(self._apply, updates)
+        for key, entries in self.apply(updates, ())[0].items():
+            if (rewritten := rewrite(entries)) != entries:
+                self._transact(self._entries.insert, key, rewritten)
         applied = self._transact(self._doc.get_update, b"\0")
         # A Doc leaves out changes that wait for an update which is not among these, so add them back.
         # merge_updates takes quadratic time in the number of its arguments.
@@ -115,8 +117,9 @@ class Crdt:
             self._doc.apply_update(transaction, update)
 
 
-def _note_entries(added: list[bytes], event: Any) -> None:
-    added += [change["newValue"] for change in event.keys.values()]
+def _note_entries(added: dict[str, bytes], event: Any) -> None:
+    # A key changes only when compaction erases an expired value, which is no news to one who has it.
+    added |= {key: change["newValue"] for key, change in event.keys.items() if change["action"] == "add"}
 
 
 def _note_splices(splices: list[Splice], event: Any) -> None:
@@ -126,8 +129,3 @@ def _note_splices(splices: list[Splice], event: Any) -> None:
         if "retain" not in step:
             splices.append(Splice(at, step.get("delete", 0), step.get("insert", "")))
             at += len(splices[-1].inserted.encode())
-
-
-def merge(updates: Sequence[bytes]) -> bytes:
-    """One update equal to these, which are in log order. Text that they insert and delete is left out."""
-    return Crdt(0).merged(updates)

@@ -40,8 +40,8 @@ class Host(Protocol):
     def reserve(self, size: int) -> None:
         """Raise if an update of about this size cannot be sent."""
 
-    def send_update(self, document: Document, update: bytes) -> None:
-        """Queue an update. It never raises, and is called under the document's lock."""
+    def send_update(self, document: Document, update: bytes, expires: float | None) -> None:
+        """Queue an update, whose first fact to expire does so then. Called under the lock; never raises."""
 
 
 class Document:
@@ -94,7 +94,7 @@ class Document:
         self._contents.clear()
         self._tell_drafts(changes)
         add = self.index.add
-        for packed in added:
+        for packed in added.values():
             for entry in unpack(packed):
                 add(entry)
                 if entry.clock > self._clock:
@@ -119,7 +119,8 @@ class Document:
         check_size(size)
         self.host.reserve(size)
         update = self.crdt.write(entries[0].id if entries else "", packed, texts)
-        self.host.send_update(self, update)
+        deadlines = [e.deadline for e in entries if isinstance(e, FactEntry) and e.deadline is not None]
+        self.host.send_update(self, update, min(deadlines) if deadlines else None)
         for entry in entries:
             self.index.add(entry)
         if texts:

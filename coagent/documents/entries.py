@@ -11,6 +11,8 @@ import msgspec
 
 from coagent import values
 
+ERASED = b""  # in place of an expired value
+
 
 @dataclass(frozen=True, slots=True)
 class Fact:
@@ -63,7 +65,7 @@ class FactEntry(Stamped, tag=1):
         return Fact(self.id, value, self.author, time, self.source, expires, self.field, self.data is None)
 
     def value(self, type: Any = None) -> Any:
-        return None if self.data is None else values.decode(self.data, type)
+        return values.decode(self.data, type) if self.data else None
 
 
 class NoteEntry(Stamped, tag=2):

@@ -48,6 +48,7 @@ class Edit(Command):
     document: str
     update: bytes
     cursor: int  # what its author had seen
+    expires: float | None = None
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         state = fold.state
@@ -59,6 +60,8 @@ class Edit(Command):
                 return None
             row = state.documents[self.document] = DocumentRow([])
         row.updates.append(state.bulk.keep(self.update))
+        if self.expires is not None and (row.expires is None or self.expires < row.expires):
+            row.expires = self.expires
         fold.updates.append((self.document, self.update))
         fold.changes.append(_change(self.document, "edited"))
         return None
@@ -72,6 +75,7 @@ class Rebase(Command):
     cursor: int
     count: int
     base: Value
+    expires: float | None = None
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         state = fold.state
@@ -79,6 +83,8 @@ class Rebase(Command):
         if writers.saw_voided_entry(fold):
             return None
         if row and row.merged == self.merged and not erased_since(state, self.document, self.cursor):
+            if len(row.updates) == self.count:  # else a later update may expire sooner
+                row.expires = self.expires
             old: list[Held] = row.updates[: self.count]
             row.updates[: self.count] = [state.bulk.keep(self.base)]
             row.merged += self.count

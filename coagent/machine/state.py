@@ -153,6 +153,7 @@ class Board(Row):
 class DocumentRow(Row):
     updates: list[Held]
     merged: int = 0  # how many updates compaction has merged away
+    expires: float | None = None  # from then on it holds an expired value, for compaction to erase
 
 
 class ArtifactRow(Row):

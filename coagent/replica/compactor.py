@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from functools import partial
 from typing import TYPE_CHECKING
 
 from coagent.documents import merge
@@ -99,7 +100,13 @@ class Compactor:
 
     async def _merge_documents(self) -> None:
         replica, enough = self._replica, self._replica.tuning.merge_after
-        for name in [name for name, row in replica.state.documents.items() if len(row.updates) >= enough]:
+        now, rows = replica.state.now, replica.state.documents.items()
+        due = [
+            n
+            for n, row in rows
+            if len(row.updates) >= enough or (row.expires is not None and row.expires <= now)
+        ]
+        for name in due:
 
             def select(state: State, name: str = name) -> tuple[tuple[int, int], list[Held]]:
                 row = state.documents.get(name)
@@ -110,8 +117,9 @@ class Compactor:
             except Damaged:
                 continue  # its readers are told; the rest of the workspace must still stay small
             if updates:
-                base = await asyncio.to_thread(merge, updates) if replica.tuning.threads else merge(updates)
-                await replica.submit(Rebase(name, merged, cursor, len(updates), carry(base)))
+                job = partial(merge, updates, now, replica.random.randrange(1, 2**53))
+                base, expires = await asyncio.to_thread(job) if replica.tuning.threads else job()
+                await replica.submit(Rebase(name, merged, cursor, len(updates), carry(base), expires))
 
     async def _pack(self, numbers: list[int]) -> None:
         replica, packs = self._replica, []

@@ -45,8 +45,8 @@ class Shelf:
     def reserve(self, size: int) -> None:
         self._replica.check_room(size)
 
-    def send_update(self, document: Document, update: bytes) -> None:
-        self._replica.merge(Edit(document.name, update, self._cursors[document]), document)
+    def send_update(self, document: Document, update: bytes, expires: float | None) -> None:
+        self._replica.merge(Edit(document.name, update, self._cursors[document], expires), document)
 
     def is_open(self, name: str) -> bool:
         return name in self._open

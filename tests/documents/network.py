@@ -2,6 +2,7 @@
 
 import random
 
+from coagent import documents
 from coagent.documents import Case, Document
 
 
@@ -38,7 +39,7 @@ class Peer:
         if self.refusal:
             raise self.refusal
 
-    def send_update(self, document, update):
+    def send_update(self, document, update, expires):
         self.unsent.append(update)
 
     def push(self):
@@ -56,3 +57,8 @@ def sync(*peers):
         peer.push()
     for peer in peers:
         peer.pull()
+
+
+def merge(updates):
+    """At a time when no fact has expired."""
+    return documents.merge(updates, 0, 1).update

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from coagent import limits
-from coagent.documents import merge
 from coagent.errors import InvalidValue, LimitExceeded, Unavailable
-from tests.documents.network import sync
+from tests.documents.network import merge, sync
 
 
 def test_two_first_notes_both_survive_in_one_order(ann, bob):
@@ -201,8 +200,7 @@ def test_threads_share_a_document_and_any_of_them_may_free_it(network, bob):
 def test_a_run_repeats_byte_for_byte_and_pycrdt_loads_on_first_use():
     program = """
 import sys
-from coagent.documents import merge
-from tests.documents.network import Network, sync
+from tests.documents.network import Network, merge, sync
 assert "pycrdt" not in sys.modules
 network = Network()
 peers = [network.join(name) for name in "abcdef"]

@@ -6,8 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from coagent.documents import merge
-from tests.documents.network import Network, sync
+from tests.documents.network import Network, merge, sync
 
 replicas = st.integers(0, 2)
 handles = st.integers(0, 5)

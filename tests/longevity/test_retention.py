@@ -120,8 +120,17 @@ async def lease(ws):
     return ws.flush
 
 
+async def expired_fact(ws):
+    case = await ws.case("profile")
+    with case.edit():
+        case.set("address", SECRET, ttl=1)
+        case.set("name", "stays")
+    await ws.flush()
+    return lambda: eventually(case.expired)
+
+
 KINDS = [
-    *(record, overwritten_record, expired_record, case, artifact, superseded_artifact),
+    *(record, overwritten_record, expired_record, expired_fact, case, artifact, superseded_artifact),
     *(task, cancelled_task, dependency, thread, cleared_thread, run, lease),
 ]
 
@@ -305,3 +314,25 @@ async def test_deleting_what_is_not_there_says_so(workspace, kind):
     async with coagent.connect(f"memory://{workspace}") as ws:
         with pytest.raises(coagent.NotFound, match=f"no {kind} 'absent'"):
             await ws.delete(kind, "absent")
+
+
+async def test_erasing_an_expired_value_changes_nothing_else_for_those_who_slept(url, workspace):
+    wire = Wire(url, workspace)
+    async with coagent.connect(url, workspace) as ws, coagent.connect(wire) as sleeper:
+        case = await ws.case("profile")
+        case.set("address", "Elm Street", source="the form", ttl=0.05)
+        case.set("phone", "555", ttl=3600)
+        await ws.flush()
+        theirs = await sleeper.case("profile")
+        await eventually(case.expired)
+        with wire.cut():
+            theirs.note("written while cut off")
+            await ws.compact()
+            await ws.compact()
+        await sleeper.refresh()
+        assert len(theirs.history("address")) == 1
+
+    async with coagent.connect(url, workspace) as ws:
+        case = await ws.case("profile")
+        assert [(fact.value, fact.source) for fact in case.expired()["address"]] == [(None, "the form")]
+        assert (case.facts(), len(case.notes())) == ({"phone": "555"}, 1)
