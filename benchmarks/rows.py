@@ -105,8 +105,8 @@ class Beats:
             if not self.floors:
                 return values
             floors = series(samples[self.floors[side != store]], figure)
-            # An overhead under 1% of the floor is noise, and must not give a huge or negative ratio.
-            return [max(value - floor, floor / 100) for value, floor in zip(values, floors, strict=True)]
+            # An overhead under a tenth of the floor is noise, and must not give a huge or negative ratio.
+            return [max(value - floor, floor / 10) for value, floor in zip(values, floors, strict=True)]
 
         def against(peer: str) -> list[float]:
             pairs = zip(net(store), net(peer), strict=True)

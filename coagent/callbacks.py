@@ -5,8 +5,9 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from inspect import isawaitable, iscoroutinefunction
+from inspect import CO_COROUTINE, isawaitable, iscoroutinefunction
 from math import inf
+from types import FunctionType
 from typing import Any, Protocol
 
 import anyio.to_thread
@@ -33,8 +34,19 @@ def as_async(
     Under the sync API that is the caller's own thread, to which the function's objects may be tied.
     `ended` is called once `fn` is no longer running, which for a thread can be long after a cancellation.
     """
-    if is_async(fn) and ended is None:
+    if ended is None and (_is_async_def(fn) or is_async(fn)):
         return fn
+    return _wrapped(fn, threads, ended)
+
+
+def _is_async_def(fn: Callable[..., Any]) -> bool:
+    """The usual case, at a tenth of the cost."""
+    return type(fn) is FunctionType and bool(fn.__code__.co_flags & CO_COROUTINE)
+
+
+def _wrapped(
+    fn: Callable[..., Any], threads: bool, ended: Callable[[], None] | None
+) -> Callable[..., Awaitable[Any]]:
     waiting = caller.get()
 
     async def call(*arguments: Any) -> Any:

@@ -15,8 +15,10 @@ from coagent.machine.state import LeaseRow, Outcome, Refusal, RunEnd, RunRow, St
 
 
 def owner_of(state: State, id: str) -> LeaseRow | None:
-    tickets = state.leases.tickets.get(leases.lease_key("run", id), ())
-    return next((lease for ticket in tickets if (lease := state.leases.find(ticket)) and lease.granted), None)
+    for ticket in state.leases.tickets.get(leases.lease_key("run", id), ()):
+        if (lease := state.leases.find(ticket)) and lease.granted:
+            return lease
+    return None
 
 
 def remove(fold: Fold, id: str) -> None:

@@ -18,6 +18,7 @@ from coagent_transports.protocol import Interrupted, Replaced, Transport, Transp
 
 FIRST_RESEND = 0.5
 LAST_RESEND = 2.0
+GATHER = 0.002
 WORTH_A_WARNING = 2.0
 log = logging.getLogger("coagent")
 BATCH_BYTES = 512 * 1024
@@ -203,6 +204,9 @@ class Writer:
             telemetry.measure("coagent.commit.duration", self._loop.time() - began)
         if delay := self.delay_for(min(size, BATCH_BYTES)):
             await asyncio.sleep(delay)
+        elif queue and not (queue[0].future or queue[-1].future or batch[-1].future):
+            # A stream of edits that nobody awaits would otherwise pay for a sync every few edits.
+            await asyncio.sleep(GATHER)
 
     async def _deliver(self, entry: bytes) -> None:
         self._folded, may_be_stored, patience = False, False, FIRST_RESEND

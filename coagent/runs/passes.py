@@ -50,7 +50,8 @@ class Pass:
 
     def enclosing(self) -> list[str]:
         """The steps that the caller runs inside."""
-        return [name for owner, name in _enclosing.get() if owner is self]
+        steps = _enclosing.get()
+        return [name for owner, name in steps if owner is self] if steps else []
 
     def check_open(self) -> None:
         if self.suspended:

@@ -38,11 +38,13 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 def _is_plain(value: Any) -> bool:
     kind = type(value)
+    if kind in _SCALARS:
+        return True
     if kind is dict:
         return _are_plain(value) and _are_plain(value.values())
     if kind in (list, tuple, set, frozenset):
         return _are_plain(value)
-    return kind in _SCALARS or not (isinstance(value, Enum) or is_dataclass(value) or is_pydantic(kind))
+    return not (isinstance(value, Enum) or is_dataclass(value) or is_pydantic(kind))
 
 
 def _are_plain(items: Any) -> bool:
@@ -87,6 +89,8 @@ class Result:
 
     def read_back(self, result: Any, data: bytes, shape: Shape) -> Any:
         """What a later pass will get. A `type=` may convert it; an annotation may not."""
+        if self._type is None and type(result) in _SCALARS:
+            return result
         value = self.decode(data, shape)
         if shape == "typed" and self._type is None and value != result and repr(value) != repr(result):
             raise self._needs_a_type()
