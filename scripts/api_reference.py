@@ -34,6 +34,10 @@ def parse(thing):
     return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 
+def spell(node):
+    return ast.unparse(node).replace("'", '"')
+
+
 def is_public(name):
     return not name.startswith("_")
 
@@ -44,17 +48,17 @@ def docstring(node):
 
 
 def function(node):
-    if any(ast.unparse(decorator) == "property" for decorator in node.decorator_list):
+    if any(spell(decorator) == "property" for decorator in node.decorator_list):
         text = ast.get_docstring(node)
-        return [f"{node.name}: {ast.unparse(node.returns)}" + (f"  # {text}" if text else "")]
+        return [f"{node.name}: {spell(node.returns)}" + (f"  # {text}" if text else "")]
     arguments = (
-        ast.unparse(node.args)
+        spell(node.args)
         .removeprefix("self")
         .removeprefix(", /")
         .removeprefix(", ")
         .replace("builtins.", "")
     )
-    returns = ast.unparse(node.returns).replace("builtins.", "")
+    returns = spell(node.returns).replace("builtins.", "")
     start = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
     signature = f"{start} {node.name}({arguments.replace('=', ' = ')}) -> {returns}"
     return ["", *textwrap.wrap(signature, 110, subsequent_indent=" " * 8), *docstring(node)]
@@ -67,7 +71,7 @@ def members(kind):
         for node in parse(base).body:
             if isinstance(node, ast.AnnAssign) and is_public(name := node.target.id):
                 _, mark, comment = source[node.end_lineno - 1].partition("  # ")
-                fields.append(f"{name}: {ast.unparse(node.annotation)}{mark}{comment}")
+                fields.append(f"{name}: {spell(node.annotation)}{mark}{comment}")
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and is_public(node.name):
                 lines = function(node)
                 (fields if lines[0] else methods).extend(lines)
