@@ -52,11 +52,7 @@ def function(node):
         text = ast.get_docstring(node)
         return [f"{node.name}: {spell(node.returns)}" + (f"  # {text}" if text else "")]
     arguments = (
-        spell(node.args)
-        .removeprefix("self")
-        .removeprefix(", /")
-        .removeprefix(", ")
-        .replace("builtins.", "")
+        spell(node.args).removeprefix("self").removeprefix(", /").removeprefix(", ").replace("builtins.", "")
     )
     returns = spell(node.returns).replace("builtins.", "")
     start = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
