@@ -75,7 +75,11 @@ async def test_a_summary_stands_in_for_old_items(workspace):
     async with coagent.connect("memory://agents", workspace) as ws:
         session = CoagentSession(ws, "chat")
         await session.add_items([{"type": "reasoning", "id": "r", "summary": []}])
-        await (await ws.thread("chat")).summarize(lambda items: "Nothing yet.", keep=0)
+        thread = await ws.thread("chat")
+        assert await thread.summarize(lambda items: "Too soon.", keep=0) is None  # its call is yet to come
+        call = {"type": "function_call", "call_id": "1", "name": "look", "arguments": "{}"}
+        await session.add_items([call, {"type": "function_call_output", "call_id": "1", "output": "[]"}])
+        await thread.summarize(lambda items: "Nothing yet.", keep=0)
 
         assert await session.get_items() == [{"role": "user", "content": "Nothing yet."}]
 
