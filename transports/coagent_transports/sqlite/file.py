@@ -22,7 +22,7 @@ WAL_PAGES = 256  # a short WAL is reused sooner, and syncing a file that does no
 def connect(path: str, busy_seconds: float) -> sqlite3.Connection:
     db = sqlite3.connect(
         f"{Path(path).as_uri()}?mode=rw",
-        BUSY_SECONDS,
+        timeout=BUSY_SECONDS,
         uri=True,
         isolation_level=None,
         check_same_thread=False,
