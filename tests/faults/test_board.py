@@ -4,13 +4,15 @@ import asyncio
 import json
 import signal
 from contextlib import aclosing
-from itertools import count, pairwise
+from functools import partial
+from itertools import pairwise
 
 import pytest
 
 import coagent
 from coagent import DependencyCycle, TaskFailed
 from tests.support import Child, Wire, children
+from tests.support.links import commands_in
 
 
 async def test_a_worker_skips_a_top_task_that_it_cannot_do(ws):
@@ -120,15 +122,17 @@ async def test_a_watcher_gets_changes_from_before_it_started_and_while_it_was_cu
 
 async def die_around_an_append(parent, index, url, workspace):
     """Dies just before or just after one of the appends with which it completes A."""
-    wire, moments = Wire(url, f"{workspace}-{index}"), count()
+    wire, moments = Wire(url, f"{workspace}-{index}"), set()
 
-    def perhaps_die(_):
-        if next(moments) == index:
-            parent.die()
+    def perhaps_die(when, entry):
+        if commands_in(entry):  # a slow machine adds renewals and resends, which must not count
+            moments.add((when, entry))
+            if len(moments) > index:
+                parent.die()
 
     async with coagent.connect(wire) as ws:
         await ws.board.add_many([{"title": "A", "id": "A"}, {"title": "B", "id": "B", "after": ["A"]}])
-        wire.before_append = wire.after_append = perhaps_die
+        wire.before_append, wire.after_append = partial(perhaps_die, "before"), partial(perhaps_die, "after")
         async with await ws.board.claim(ttl=0.3) as claim:
             (await ws.case("work")).note("A is handled")
             await ws.flush()
