@@ -21,11 +21,11 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from coagent import InvalidValue, Workspace
 from coagent.integrations.langgraph.entries import Entry, Saved, Value, Write, Written, values_in
-from coagent.integrations.langgraph.journal import PREFIX, Journal, portions
+from coagent.integrations.langgraph.journal import PREFIX, Journal, Judge, portions
 from coagent.integrations.langgraph.pieces import Piece
 from coagent.integrations.langgraph.removal import remove
 from coagent.integrations.langgraph.serializer import WithoutPickle
-from coagent.integrations.langgraph.succession import CHOSEN, is_of_a_run, objection
+from coagent.integrations.langgraph.succession import against_checkpoint, against_writes, as_loaded, run_of
 from coagent.limits import MIB
 
 OPEN_JOURNALS = 256
@@ -44,8 +44,10 @@ def _place(config: RunnableConfig) -> tuple[Any, str, str | None]:
 
 
 class Checkpoints:
-    def __init__(self, ws: Workspace, serde: SerializerProtocol, journals: dict[str, Journal]) -> None:
-        self._ws, self._serde, self._journals = ws, WithoutPickle(serde), journals
+    def __init__(
+        self, ws: Workspace, serde: SerializerProtocol, journals: dict[str, Journal], salt: int
+    ) -> None:
+        self._ws, self._serde, self._journals, self._salt = ws, WithoutPickle(serde), journals, salt
 
     def _journal(self, thread_id: Any) -> Journal:
         journals, name = self._journals, str(thread_id)
@@ -72,7 +74,9 @@ class Checkpoints:
         async def load() -> CheckpointTuple | None:
             if (saved := await journal.find(ns, id)) is None:
                 return None
-            writes = journal.index.writes(ns, saved.id)
+            writes, found = journal.index.writes(ns, saved.id), _config(thread_id, ns, saved.id)
+            if run_of(config, self._salt):
+                found["configurable"] |= as_loaded(journal.index, saved, is_chosen=bool(id))
             await journal.shelf.fetch([*saved.values.values(), *(write.value for write in writes)])
             checkpoint = self._serde.loads_typed(saved.rest)
             checkpoint.update(
@@ -80,9 +84,6 @@ class Checkpoints:
                 channel_versions=dict(saved.versions),
                 channel_values={name: self._build(journal, value) for name, value in saved.values.items()},
             )
-            found = _config(thread_id, ns, saved.id)
-            if id and is_of_a_run(config):
-                found["configurable"][CHOSEN] = id
             return CheckpointTuple(
                 found,
                 checkpoint,
@@ -175,12 +176,10 @@ class Checkpoints:
         known = await journal.run(unchanged, fresh=False)
         pieces = {name: known.get(name) or journal.pieces.cut(value, serde) for name, value in values.items()}
         described = serde.dumps_typed(get_serializable_checkpoint_metadata(config, metadata))
-        saved = Saved(ns, id, parent_id, serde.dumps_typed(rest), described, versions, pieces)
-        source = metadata.get("source", "")
-        is_judged = is_of_a_run(config) or source == "update"
-        await journal.append(
-            [saved], partial(objection, journal, config, saved, source) if is_judged else None
-        )
+        run, source = run_of(config, self._salt), metadata.get("source", "")
+        saved = Saved(ns, id, parent_id, serde.dumps_typed(rest), described, versions, pieces, run)
+        judge = Judge(run, partial(against_checkpoint, journal, config, saved, source))
+        await journal.append([saved], judge if run or source == "update" else None)
         return _config(thread_id, ns, id)
 
     async def put_writes(
@@ -189,14 +188,15 @@ class Checkpoints:
         thread_id, ns, id = _place(config)
         if id is None:
             raise InvalidValue("Writes belong to a checkpoint, but the config has no checkpoint_id.")
-        journal = self._journal(thread_id)
+        journal, serde, run = self._journal(thread_id), self._serde, run_of(config, self._salt)
         cut = [
             Write(
-                task, path, WRITES_IDX_MAP.get(channel, slot), channel, journal.pieces.cut(value, self._serde)
+                task, path, WRITES_IDX_MAP.get(channel, slot), channel, journal.pieces.cut(value, serde), run
             )
             for slot, (channel, value) in enumerate(writes)
         ]
-        await journal.append([Written(ns, id, cut)])
+        judge = Judge(run, partial(against_writes, journal, config, id, run))
+        await journal.append([Written(ns, id, cut)], judge if run and not ns else None)
 
     async def copy(self, source_id: str, target_id: str) -> None:
         source = self._journal(source_id)

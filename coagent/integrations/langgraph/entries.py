@@ -3,6 +3,7 @@
 A value is a `Piece` on its way in. Once stored it is a position in the thread of pieces, or a small list.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ class Write(Struct, array_like=True):
     slot: int  # below 0 for an error, interrupt or resume, which a later one replaces
     channel: str
     value: Value
+    run: int = 0  # tells concurrent runs apart
 
 
 class Past(Struct, array_like=True):
@@ -43,6 +45,7 @@ class Saved(Struct, array_like=True, tag=0):
     metadata: tuple[str, bytes]
     versions: dict[str, Any]
     values: dict[str, Value]
+    run: int = 0
     inherited: dict[str, Past] | None = None  # from ancestors that have been removed
 
     def converted(self, convert: Convert) -> "Saved":
@@ -82,6 +85,9 @@ class Index:
         self.latest: dict[str, str] = {}
         self._writes: dict[tuple[str, str], dict[tuple[str, int], Write]] = {}
         self._sorted: dict[tuple[str, str], list[Write]] = {}
+        # For each checkpoint, how many writes on it and children of it each run has stored.
+        self.writers: dict[tuple[str, str], Counter[int]] = {}
+        self.heirs: dict[tuple[str, str], Counter[int]] = {}
         for entry in entries:
             self.add(entry)
 
@@ -90,12 +96,15 @@ class Index:
         if isinstance(entry, Saved):
             self.saved[place] = entry
             self.latest[entry.ns] = max(entry.id, self.latest.get(entry.ns, ""))
+            if entry.parent:
+                self.heirs.setdefault((entry.ns, entry.parent), Counter())[entry.run] += 1
             return
         self._sorted.pop(place, None)
-        known = self._writes.setdefault(place, {})
+        known, writers = self._writes.setdefault(place, {}), self.writers.setdefault(place, Counter())
         for write in entry.writes:
             if write.slot < 0 or (write.task, write.slot) not in known:
                 known[write.task, write.slot] = write
+                writers[write.run] += 1
 
     def writes(self, ns: str, id: str) -> list[Write]:
         place = ns, id

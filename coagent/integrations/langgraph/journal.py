@@ -22,7 +22,6 @@ from coagent.integrations.langgraph.shelf import Missing, Placing, Shelf, read
 from coagent.limits import MIB
 
 T = TypeVar("T")
-Objection = Callable[[], Awaitable[Exception | None]]
 
 PREFIX = "langgraph/checkpoints/"
 FIRST_PAGE = 8
@@ -39,6 +38,11 @@ class Head(NamedTuple):
     top: str = ""  # the greatest checkpoint id in any entry
 
 
+class Judge(NamedTuple):
+    run: int
+    objection: Callable[[], Awaitable[Exception | None]]
+
+
 class Batch(Struct, array_like=True):
     top_before: str  # ids rise with time, so this tells a reader when to stop going back
     entries: list[Entry]
@@ -51,7 +55,7 @@ class Journal:
     def __init__(self, ws: Workspace, thread_id: str) -> None:
         self._ws, self._key = ws, PREFIX + quote(thread_id, safe="")
         self._lock = asyncio.Lock()
-        self._waiting: dict[object, tuple[object, Sequence[Entry], Objection | None]] = {}
+        self._waiting: dict[object, tuple[object, Sequence[Entry], Judge | None]] = {}
         self._version: int | None = None
         self._head = Head("")
         self.pieces = Pieces()
@@ -143,13 +147,13 @@ class Journal:
         await self.shelf.fetch(values_in(entries))
         return [entry.converted(self.shelf.piece) for entry in entries]
 
-    async def append(self, entries: Sequence[Entry], objection: Objection | None = None) -> None:
+    async def append(self, entries: Sequence[Entry], judge: Judge | None = None) -> None:
         """Returns once they are in the log. Callers that wait together under one fence share a write.
 
-        `objection` is asked about the very state that the write lands on, and what it gives is raised.
+        The judge is asked about the very state that the write lands on, and its objection is raised.
         """
         ticket, fence = object(), fences.ambient.get()
-        self._waiting[ticket] = fence, entries, objection
+        self._waiting[ticket] = fence, entries, judge
         try:
             await asyncio.sleep(0)  # the graph starts a checkpoint and its tasks' writes together
             async with self._lock:
@@ -161,19 +165,22 @@ class Journal:
 
     async def _commit_waiting(self, ticket: object) -> list[object]:
         """Commits the caller's entries and those that can join them, and gives their tickets."""
-        fence, _, objection = self._waiting[ticket]
-        if objection and await objection():
+        fence, _, judge = self._waiting[ticket]
+        if judge and await judge.objection():
             await self._refresh()  # it may only be that this process is behind
-            if error := await objection():
+            if error := await judge.objection():
                 raise error
-        joined, is_judged = {}, objection is not None
-        for key, (theirs, entries, their_objection) in list(self._waiting.items()):
+        joined = {}
+        for key, (theirs, entries, their_judge) in list(self._waiting.items()):
             if theirs != fence:
                 continue
-            if their_objection and key is not ticket:
-                if is_judged or await their_objection():  # a second must be judged after the first has landed
+            if their_judge and key is not ticket:
+                # A second run must be judged after the first has landed.
+                if (
+                    judge and (judge.run != their_judge.run or not judge.run)
+                ) or await their_judge.objection():
                     continue
-                is_judged = True
+                judge = their_judge
             joined[key] = entries
         await self._commit([entry for entries in joined.values() for entry in entries])
         return list(joined)

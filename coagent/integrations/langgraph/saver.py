@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from secrets import randbits
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -15,7 +16,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from coagent import InvalidValue
+from coagent import InvalidValue, Workspace
 from coagent.integrations.langgraph.blocking import GraphLoop
 from coagent.integrations.langgraph.checkpoints import Checkpoints
 from coagent.integrations.langgraph.journal import Journal
@@ -40,12 +41,16 @@ class CoagentSaver(BaseCheckpointSaver[int]):
         super().__init__(serde=serde or ListedTypesSerializer(types))
         self._loop = GraphLoop(ws)
         self._journals: dict[str, Journal] = {}
+        self._salt = randbits(62)  # tells this process's runs from others'
+
+    def _checkpoints(self, ws: Workspace) -> Checkpoints:
+        return Checkpoints(ws, self.serde, self._journals, self._salt)
 
     def _block(self, job: Job[T]) -> T:
-        return self._loop.block(lambda ws: job(Checkpoints(ws, self.serde, self._journals)))
+        return self._loop.block(lambda ws: job(self._checkpoints(ws)))
 
     async def _run(self, job: Job[T]) -> T:
-        return await self._loop.run(lambda ws: job(Checkpoints(ws, self.serde, self._journals)))
+        return await self._loop.run(lambda ws: job(self._checkpoints(ws)))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._block(lambda stored: stored.get(config))

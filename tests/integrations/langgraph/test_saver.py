@@ -340,10 +340,56 @@ async def test_a_run_that_is_overtaken_raises_rather_than_lose_a_turn(ws, schema
 
     with pytest.raises(coagent.InvalidState, match="Another run"):
         await running
-    kept = texts((await other.aget_state(CHAT)).values)
-    if schema is Delta:  # it is rebuilt from all writes on a checkpoint, so the refused run's may show too
-        kept = [text for text in kept if text in winner or text not in ("A", "late")]
-    assert kept == winner
+    assert texts((await other.aget_state(CHAT)).values) == winner
+
+
+class Dawdling(CoagentSaver):
+    """Lets the seed decide whose write lands first."""
+
+    async def _run(self, job):
+        await asyncio.sleep(self.dice.choice([0, 0, 0.002, 0.006]))
+        return await super()._run(job)
+
+
+@both_channels
+@pytest.mark.parametrize("seed", range(4))
+async def test_however_runs_interleave_a_thread_holds_what_its_last_run_saw(ws, schema, seed):
+    dice, savers = random.Random(seed), [Dawdling(ws), Dawdling(ws)]
+    for saver in savers:
+        saver.dice = dice
+
+    def answer(state):
+        return {"messages": [f"re {texts(state)[-1]}"]}
+
+    graphs = [one_node(saver, schema, answer) for saver in savers]
+    for turn in range(12):
+        runs = [
+            dice.choice(graphs).ainvoke(
+                {"messages": [f"{turn}{name}"]}, CHAT, durability=dice.choice(["sync", "async", "exit"])
+            )
+            for name in "ABC"
+        ]
+        results = await asyncio.gather(*runs, return_exceptions=True)
+        seen = [texts(result) for result in results if not isinstance(result, coagent.InvalidState)]
+
+        assert texts((await graphs[0].aget_state(CHAT)).values) == max(seen, key=len)
+
+
+@both_channels
+async def test_of_two_answers_to_one_interrupt_the_one_that_is_not_refused_is_kept(ws, schema):
+    async def ask(state):
+        return {"messages": [interrupt("Refund?")]}
+
+    graphs = [one_node(CoagentSaver(ws), schema, ask) for _ in range(2)]
+    await graphs[0].ainvoke({"messages": ["Help"]}, CHAT)
+
+    runs = [
+        graph.ainvoke(Command(resume=word), CHAT) for graph, word in zip(graphs, ["yes", "no"], strict=True)
+    ]
+    results = await asyncio.gather(*runs, return_exceptions=True)
+
+    [winner] = [result for result in results if not isinstance(result, coagent.InvalidState)]
+    assert texts((await graphs[0].aget_state(CHAT)).values) == texts(winner)
 
 
 async def test_of_runs_that_start_together_each_keeps_its_turn_or_raises(ws):
