@@ -1,5 +1,7 @@
 """CrewAI: flow persistence, and the tools."""
 
+import inspect
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -7,6 +9,7 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any, Self
 
+from crewai.flow import Flow
 from crewai.flow.async_feedback.types import PendingFeedbackContext
 from crewai.flow.persistence.base import FlowPersistence
 from crewai.tools import BaseTool, tool
@@ -21,24 +24,55 @@ from coagent.tools import Tools
 __all__ = ["CoagentFlowPersistence", "StaleState", "tools"]
 
 CACHED_STATES = 64
-KNOWN_INSTANCES = 256
+FLOWS_PER_CONTEXT = 256
 
 
 @dataclass
 class _Place:
-    """The save that one kickoff has last loaded or made."""
+    """The save that one caller has last loaded or made."""
 
-    owner: object
-    flow: str
     save: str | None = None
-    loaded: bool = False
-    paused: bool = False  # when it was loaded
     lock: Lock = field(default_factory=Lock)  # a flow's parallel methods save from threads of their own
 
 
-# One persistence serves every instance of a flow's class, and is not told which of them calls. The context
-# of a kickoff tells them apart, so that one's load does not let another overwrite what it never saw.
-_loaded: ContextVar[tuple[_Place, ...]] = ContextVar("coagent.crewai.loaded", default=())
+Places = dict[tuple[Workspace, str], _Place]
+_of_objects: dict[int, Places] = {}  # flows and pauses cannot be hashed
+_of_context: ContextVar[Places | None] = ContextVar("coagent.crewai.places", default=None)
+
+
+def _places_of(owner: object) -> Places:
+    if id(owner) not in _of_objects:
+        weakref.finalize(owner, _of_objects.pop, id(owner), None)
+    return _of_objects.setdefault(id(owner), {})
+
+
+def _calling_flow(*, loading: bool) -> Places | None:
+    """The places of the flow whose code has called the persistence.
+
+    One persistence serves every instance of a flow's class, and only the stack says which of them calls.
+    Taking one for another would let it overwrite a save that it never saw.
+    """
+    frame = inspect.currentframe()
+    frame = frame and frame.f_back
+    while frame and isinstance(frame.f_locals.get("self"), FlowPersistence):
+        frame = frame.f_back
+    if frame is None or (loading and not frame.f_globals.get("__name__", "").startswith("crewai.")):
+        return None  # a look at the stored state does not bring a flow up to date
+    flow = frame.f_locals.get("flow_instance", frame.f_locals.get("self"))
+    if not isinstance(flow, Flow):
+        return None
+    places = _places_of(flow)
+    for pause in (flow.pending_feedback, *frame.f_locals.values()):
+        if isinstance(pause, PendingFeedbackContext):  # `from_pending` loads before there is a flow
+            for key, place in _of_objects.get(id(pause), {}).items():
+                places.setdefault(key, place)
+    return places
+
+
+def _note_in_context(key: tuple[Workspace, str], place: _Place) -> _Place:
+    others = [pair for pair in (_of_context.get() or {}).items() if pair[0] != key]
+    _of_context.set(dict([*others[-FLOWS_PER_CONTEXT:], (key, place)]))
+    return place
 
 
 class CoagentFlowPersistence(FlowPersistence):
@@ -47,11 +81,7 @@ class CoagentFlowPersistence(FlowPersistence):
     persistence_type: str = "CoagentFlowPersistence"
     prefix: str = "crewai/"
     _loop: Loop = PrivateAttr()
-    _places: dict[str, _Place] = PrivateAttr(default_factory=dict)  # for callers that have not loaded
     _recent: OrderedDict[str, Save] = PrivateAttr(default_factory=OrderedDict)  # used on the loop alone
-    # An instance that is kicked off again loads nothing, and is known by its state object. That is kept
-    # here so that no other gets its id.
-    _instances: OrderedDict[tuple[str, int], tuple[_Place, object]] = PrivateAttr(default_factory=OrderedDict)
 
     def __init__(self, ws: sync.Workspace, /, **fields: Any) -> None:
         super().__init__(**fields)
@@ -64,43 +94,50 @@ class CoagentFlowPersistence(FlowPersistence):
         """A thread needs no setting up."""
 
     def save_state(self, flow_uuid: str, method_name: str, state_data: dict[str, Any] | BaseModel) -> None:
-        self._save(flow_uuid, method_name, state_data, state=_plain(state_data))
+        self._save(flow_uuid, method_name, state=_plain(state_data))
 
     def load_state(self, flow_uuid: str) -> dict[str, Any] | None:
-        return self._load(flow_uuid).get("state")
+        saved, _ = self._load(flow_uuid)
+        return saved.get("state")
 
     def save_pending_feedback(
         self, flow_uuid: str, context: PendingFeedbackContext, state_data: dict[str, Any] | BaseModel
     ) -> None:
-        state, pending = _plain(state_data), context.to_dict()
-        self._save(flow_uuid, context.method_name, state_data, state=state, pending=pending)
+        self._save(flow_uuid, context.method_name, state=_plain(state_data), pending=context.to_dict())
 
     def load_pending_feedback(self, flow_uuid: str) -> tuple[dict[str, Any], PendingFeedbackContext] | None:
-        saved = self._load(flow_uuid)
+        saved, id = self._load(flow_uuid)
         if not saved.get("pending"):
             return None
-        return saved["state"], PendingFeedbackContext.from_dict(saved["pending"])
+        pause = PendingFeedbackContext.from_dict(saved["pending"])
+        _places_of(pause)[self._key(flow_uuid)] = _Place(id)
+        return saved["state"], pause
 
     def clear_pending_feedback(self, flow_uuid: str) -> None:
-        self._save(flow_uuid, "clear_pending_feedback", None, pending=None)
+        self._save(flow_uuid, "clear_pending_feedback", pending=None)
 
-    def _load(self, flow: str) -> dict[str, Any]:
+    def _key(self, flow: str) -> tuple[Workspace, str]:
+        return self._loop.ws, self.prefix + flow
+
+    def _load(self, flow: str) -> tuple[dict[str, Any], str | None]:
         async def read(ws: Workspace) -> Save | None:
             found = await saves.load(await ws.thread(self.prefix + flow))
             return found and self._remember(found)
 
         found = self._loop.block(read)
-        place = _Place(self._loop, flow, found.id if found else None, loaded=True)
-        place.paused = bool(found and found.state.get("pending"))
-        if self._places.get(flow, place).loaded:  # the kickoff that began a flow has no other place
-            self._places[flow] = place
-        _loaded.set((place, *_loaded.get()[: CACHED_STATES - 1]))
-        return found.copy_of_state() if found else {}
+        place = _Place(found.id if found else None)
+        if (places := _calling_flow(loading=True)) is None:
+            _note_in_context(self._key(flow), place)
+        else:
+            places[self._key(flow)] = place
+        return found.copy_of_state() if found else {}, place.save
 
-    def _save(self, flow: str, label: str, source: object, **parts: Any) -> None:
-        own = (place for place in _loaded.get() if place.owner is self._loop and place.flow == flow)
-        earlier, _ = self._instances.get(instance := (flow, id(source)), (None, None))
-        place = next(own, earlier) or self._places.setdefault(flow, _Place(self._loop, flow))
+    def _save(self, flow: str, label: str, **parts: Any) -> None:
+        key = self._key(flow)
+        if (places := _calling_flow(loading=False)) is None:
+            place = (_of_context.get() or {}).get(key) or _note_in_context(key, _Place())
+        else:
+            place = places.setdefault(key, _Place())
 
         async def write(ws: Workspace) -> None:
             thread, after = await ws.thread(self.prefix + flow), None
@@ -108,15 +145,8 @@ class CoagentFlowPersistence(FlowPersistence):
                 after = self._recent.pop(place.save, None) or await saves.load(thread)
                 if after is None or after.id != place.save:
                     raise saves.stale(thread.name)
-                if source is None and place.paused and not after.state.get("pending"):
-                    raise saves.stale(thread.name)  # another instance in this context has resumed it
             made = await saves.save(thread, (after.state if after else {}) | parts, after, label)
             place.save = self._remember(made).id
-            if source is not None:
-                self._instances[instance] = place, source
-                self._instances.move_to_end(instance)
-                if len(self._instances) > KNOWN_INSTANCES:
-                    self._instances.popitem(last=False)
 
         with place.lock:
             self._loop.block(write)

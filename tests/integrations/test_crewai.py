@@ -185,6 +185,48 @@ def test_a_flow_that_is_kicked_off_again_cannot_overwrite_what_it_never_loaded(w
     assert persistence.load_state("a")["draft"] == "new"
 
 
+@pytest.mark.parametrize("State", [dict, Article])
+async def test_no_load_by_someone_else_brings_a_flow_up_to_date(ws, State):
+    @persist(persistence := CoagentFlowPersistence(ws))
+    class Idle(Flow[State]):
+        @start()
+        async def begin(self):
+            persistence.load_state("a")
+
+    await (old := Idle()).kickoff_async(inputs={"id": "a", "draft": "old"})
+    await Idle().kickoff_async(inputs={"id": "a", "draft": "new"})
+    persistence.load_state("a")
+
+    with pytest.raises(RuntimeError, match="has not loaded"):
+        await old.kickoff_async()
+    assert persistence.load_state("a")["draft"] == "new"
+
+
+def test_a_flow_may_save_by_hand_and_through_several_persistences(ws):
+    class Logged(CoagentFlowPersistence):
+        def save_state(self, flow_uuid, method_name, state_data):
+            super().save_state(flow_uuid, method_name.upper(), state_data)
+
+    class Mixed(Flow):
+        @start()
+        @persist(CoagentFlowPersistence(ws))
+        def begin(self):
+            CoagentFlowPersistence(ws).save_state(self.flow_id, "by hand", self.state)
+
+        @listen(begin)
+        @persist(Logged(ws))
+        def end(self):
+            pass
+
+    (flow := Mixed()).kickoff()
+
+    assert [save["label"] for save in ws.thread(f"crewai/{flow.flow_id}").messages()] == [
+        "by hand",
+        "begin",
+        "END",
+    ]
+
+
 class Later:
     def request_feedback(self, context, flow):
         raise HumanFeedbackPending(context=context)
@@ -213,6 +255,31 @@ def test_a_paused_flow_is_resumed_once(ws, shared):
     with pytest.raises(StaleState):
         other.resume("no")
     assert CoagentFlowPersistence(ws).load_pending_feedback("refund") is None
+
+
+@pytest.mark.parametrize("saved", [True, False], ids=["with @persist", "without"])
+def test_a_late_answer_to_one_question_does_not_pass_for_the_next(ws, saved):
+    class Twice(Flow):
+        @start()
+        @human_feedback(message="Refund?", provider=Later())
+        def propose(self):
+            return "Refund 40"
+
+        @listen(propose)
+        @human_feedback(message="Sure?", provider=Later())
+        def confirm(self, answer):
+            self.state["answer"] = answer.feedback
+
+    persistence = CoagentFlowPersistence(ws)
+    Twice = persist(persistence)(Twice) if saved else Twice
+    Twice(persistence=persistence).kickoff(inputs={"id": "refund"})
+    one, other = (Twice.from_pending("refund", persistence) for _ in range(2))
+    one.resume("yes")
+
+    with pytest.raises((RuntimeError, StaleState), match="has not loaded"):
+        other.resume("no")
+    state, pause = persistence.load_pending_feedback("refund")
+    assert (state["answer"], pause.message) == ("yes", "Sure?")
 
 
 def test_state_that_cannot_be_stored_is_refused_and_the_last_save_stays(ws):
