@@ -2,7 +2,7 @@
 
 PUT    /returns/ORDER/KIND   ask for a replacement or a refund
 GET    /returns/ORDER/KIND   how it stands
-DELETE /returns/ORDER/KIND   take the request back
+DELETE /returns/ORDER/KIND   take the request back for good, unless it is too late
 GET    /approvals            what waits for a person
 PUT    /approvals/ORDER/yes  or /no
 """
@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import coagent
+from examples.returns.outcomes import record_key, settle
 from examples.returns.shop import PRICES
 
 
@@ -36,8 +37,12 @@ def route(ws: coagent.sync.Workspace, method: str, path: str) -> object:
         case "GET", ["returns", order, kind]:
             return standing(ws, f"{order}/{kind}")
         case "DELETE", ["returns", order, kind]:
-            ws.board.cancel(f"{order}/{kind}")
-            return standing(ws, f"{order}/{kind}")
+            task = ws.board.get(f"{order}/{kind}")
+            outcomes = ws.records.update(record_key(order), partial(settle, kind, "withdrawn"), default={})
+            if outcomes[kind] == "committed":
+                raise coagent.InvalidState(f"It is too late: the {kind} is on its way.")
+            ws.board.cancel(task.id)
+            return standing(ws, task.id)
         case "GET", ["approvals"]:
             return [question.prompt for question in ws.runs.questions()]
         case "PUT", ["approvals", order, "yes" | "no" as verdict]:
@@ -57,6 +62,8 @@ class Handler(BaseHTTPRequestHandler):
             status, body = HTTPStatus.NOT_FOUND, {"error": str(error)}
         except (coagent.Unavailable, coagent.Indeterminate) as error:  # every route is safe to repeat
             status, body = HTTPStatus.SERVICE_UNAVAILABLE, {"error": str(error)}
+        except coagent.InvalidState as error:
+            status, body = HTTPStatus.CONFLICT, {"error": str(error)}
         except coagent.CoagentError as error:
             status, body = HTTPStatus.BAD_REQUEST, {"error": str(error)}
         self.send_response(status)

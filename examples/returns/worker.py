@@ -6,23 +6,35 @@ from functools import partial
 from pathlib import Path
 
 import coagent
+from examples.returns.outcomes import record_key, settle
 from examples.returns.shop import PRICES, Shop
 
 NEXT_PICKUP = 3600
 
 
-async def replace(run: coagent.Run, shop: Shop, order: str) -> str:
+async def commit(ws: coagent.Workspace, order: str, kind: str) -> bool:
+    """Whether to go on to what cannot be undone. A later pass gets the same answer."""
+    outcomes = await ws.records.update(record_key(order), partial(settle, kind, "committed"), default={})
+    return bool(outcomes[kind] == "committed")
+
+
+async def replace(ws: coagent.Workspace, run: coagent.Run, shop: Shop, order: str) -> str:
     key = run.key("hold stock")
     await run.effect("hold stock", shop.hold_stock, order, key, safe_to_repeat=True, undo=shop.release_stock)
     await run.sleep("await pickup", NEXT_PICKUP)  # a cancellation in this time runs the undo above
+    if not await commit(ws, order, "replacement"):
+        await run.compensate()
+        return "not shipped"
     await run.effect("ship", shop.ship, order, run.key("ship"), safe_to_repeat=True)
     return "replacement shipped"
 
 
-async def refund(run: coagent.Run, shop: Shop, order: str) -> str:
+async def refund(ws: coagent.Workspace, run: coagent.Run, shop: Shop, order: str) -> str:
     amount = await run.step("quote", lambda: PRICES[order])  # a model call would go here
-    if not await run.ask("approve", f"Refund ${amount} for {order}?"):  # holds no worker meanwhile
+    if not await run.ask("approve", f"Refund ${amount} for {order}?", type=bool):  # holds no worker meanwhile
         return "refund declined"
+    if not await commit(ws, order, "refund"):
+        return "not refunded"
     await run.effect("pay", shop.pay, order, amount, run.key("pay"), safe_to_repeat=True)
     return f"refunded ${amount}"
 
@@ -30,7 +42,7 @@ async def refund(run: coagent.Run, shop: Shop, order: str) -> str:
 async def handle(shop: Shop, claim: coagent.Claim) -> str:
     order, _, kind = claim.task.id.partition("/")
     async with claim.run() as run:
-        return await (refund if kind == "refund" else replace)(run, shop, order)
+        return await (refund if kind == "refund" else replace)(claim.workspace, run, shop, order)
 
 
 async def main(shop: Shop) -> None:

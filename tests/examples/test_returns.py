@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 
 import coagent
+from examples.returns import worker
 from examples.returns.front_end import route
 from examples.returns.shop import Shop
 from examples.returns.worker import handle
@@ -36,3 +39,24 @@ def test_an_unknown_order_adds_no_task():
             route(ws, "PUT", "/returns/order-99/refund")
 
         assert ws.board.list() == []
+
+
+def test_a_refund_that_is_being_paid_cannot_be_withdrawn_or_followed_by_a_replacement(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "NEXT_PICKUP", 0.01)
+
+    class Interrupted(Shop):
+        def pay(self, *arguments):
+            with pytest.raises(coagent.InvalidState, match="too late"):
+                route(ws, "DELETE", "/returns/order-23/refund")
+            super().pay(*arguments)
+
+    shop = Interrupted(tmp_path)
+    with coagent.sync.connect() as ws:
+        route(ws, "PUT", "/returns/order-23/refund")
+        ws.board.work(partial(handle, shop), until_idle=True)
+        route(ws, "PUT", "/approvals/order-23/yes")
+        route(ws, "PUT", "/returns/order-23/replacement")
+        ws.board.work(partial(handle, shop), until_idle=True)
+
+        assert [task.result for task in ws.board.list()] == ["refunded $45", "not shipped"]
+    assert [shop.books(system) for system in ("bank", "parcels", "stock")] == [["$45 for order-23"], [], []]
