@@ -9,16 +9,25 @@ from coagent.errors import InvalidValue
 
 
 def lease_name(path: str) -> str:
-    """Relative to the enclosing Git checkout, or else the current folder. A folder's name ends in `/`."""
+    """Relative to the file's Git checkout, or else absolute. A folder's name ends in `/`."""
     if not checks.text(path, "A path", limits.NAME_CHARACTERS) or "\0" in path:
         raise InvalidValue(f"{path!r} is not a path.")
     if "*" in path:
         raise InvalidValue(f"{path!r} is a pattern. Name the files, or their folder.")
-    here, spelled = Path.cwd(), path.replace("\\", "/")
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    spelled = path.replace("\\", "/")
     full = Path(os.path.realpath(os.path.expanduser(spelled)))
-    if root.is_relative_to(full):
+    root = _checkout(full)
+    if full == root or (_checkout(Path.cwd()) or Path.cwd()).is_relative_to(full):
         raise InvalidValue(f"{path!r} is the whole project. Name files or folders inside it.")
-    name = (full.relative_to(root) if full.is_relative_to(root) else full).as_posix()
+    name = (full.relative_to(root) if root else full).as_posix()
     is_folder = os.path.isdir(full) or (spelled.endswith("/") and not os.path.exists(full))
     return unicodedata.normalize("NFC", name + "/" if is_folder else name)
+
+
+def _checkout(path: Path) -> Path | None:
+    """A submodule counts as part of the checkout around it."""
+    for folder in (path, *path.parents):
+        git = folder / ".git"
+        if os.path.isdir(git) or (os.path.isfile(git) and b"/modules/" not in git.read_bytes()):
+            return folder
+    return None

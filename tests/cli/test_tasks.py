@@ -118,3 +118,21 @@ def test_a_list_says_when_it_is_only_a_page(cli, ws):
     page = cli.json("task list --offset 118")
     assert (page["total"], [task["title"] for task in page["tasks"]]) == (120, ["Task 118", "Task 119"])
     assert len(cli("task list --limit 0").splitlines()) == 121
+
+
+@pytest.mark.parametrize("layout", ["no checkout", "submodule", "from outside"])
+def test_one_file_has_one_name_wherever_its_agents_stand(cli, tmp_path, monkeypatch, layout):
+    (tmp_path / ".git").rmdir()
+    (inner := tmp_path / "project" / "inner").mkdir(parents=True)
+    if layout != "no checkout":
+        (inner.parent / ".git").mkdir()
+    if layout == "submodule":
+        (inner / ".git").write_text("gitdir: ../.git/modules/inner\n")
+    monkeypatch.setenv("COAGENT_URL", str(tmp_path / "state.db"))
+    for id in "ab":
+        cli("task add Edit --id", id)
+
+    monkeypatch.chdir(inner)
+    cli("task claim a --agent ann --reserve app.py")
+    monkeypatch.chdir(tmp_path if layout == "from outside" else inner.parent)
+    assert "held by 'ann'" in cli.error("task claim b --reserve", inner / "app.py")
