@@ -14,16 +14,23 @@ from coagent.replica.lifetime import open_replica
 from coagent.replica.tuning import Tuning
 from coagent.workspace import Workspace
 from coagent_transports import NatsOptions, Opener, TransportError, open_transport, resolve_url
+from coagent_transports.address import is_path
+from coagent_transports.options import LOGIN, TLS, VARIABLES
 
 HOW = "connect() gives a workspace in a block: `async with coagent.connect() as ws:`."
 DEFAULT_URL = ".coagent/state.db"
 Url = str | os.PathLike[str] | Opener | None
 
 
-def _opener(url: Url, workspace: str, nats: dict[str, Any]) -> Opener:
+def _locate(url: Url, workspace: str, nats: dict[str, Any]) -> tuple[Opener, str]:
+    """How to open it, and its path if it is a file."""
     if callable(url):
-        return url
-    url = (os.environ.get("COAGENT_URL") or DEFAULT_URL) if url is None else url
+        return url, ""
+    if url is None:
+        url = os.environ.get("COAGENT_URL")
+        if not (url and is_path(url)):  # a login is sent only to the server that was named along with it
+            nats = _from_environment(nats) | nats
+        url = url or DEFAULT_URL
     if not isinstance(url, str | os.PathLike):
         raise InvalidValue(f"url must be a str or a Path, not {type(url).__name__}.")
     if unknown := nats.keys() - NatsOptions.__dataclass_fields__.keys():
@@ -33,10 +40,22 @@ def _opener(url: Url, workspace: str, nats: dict[str, Any]) -> Opener:
             f"connect() takes url, workspace, agent, timeout, and for NATS {known}."
         )
     try:
-        options = NatsOptions(**nats) if nats else None
-        return partial(open_transport, resolve_url(os.fspath(url)), workspace, options=options)
+        options, place = NatsOptions(**nats) if nats else None, resolve_url(os.fspath(url))
     except TransportError as error:
         raise explain(error) from None
+    file = place if is_path(os.fspath(url)) else ""
+    if file and any(nats.get(name) is not None for name in (*LOGIN, *TLS)):
+        raise InvalidValue(
+            f"A login or TLS setting for NATS is given, but the store would be the local file {file}. "
+            "Set the URL or $COAGENT_URL to nats://HOST or tls://HOST."
+        )
+    return partial(open_transport, place, workspace, options=options), file
+
+
+def _from_environment(given: dict[str, Any]) -> dict[str, str]:
+    """Half of one login is never mixed with half of another."""
+    names = [name for group in (LOGIN, TLS) if given.keys().isdisjoint(group) for name in group]
+    return {name: value for name in names if (value := os.environ.get(VARIABLES.get(name, "")))}
 
 
 def _workspace(name: str | None) -> str:
@@ -70,9 +89,8 @@ async def _connect(
 ) -> AsyncIterator[Workspace]:
     workspace, timeout = _workspace(workspace), checks.duration(timeout, "timeout")
     agent = (os.environ.get("COAGENT_AGENT") or f"agent-{os.getpid()}") if agent is None else agent
-    async with open_replica(
-        _opener(url, workspace, nats), checks.name(agent, "agent"), timeout, tuning
-    ) as replica:
+    opener, file = _locate(url, workspace, nats)
+    async with open_replica(opener, checks.name(agent, "agent"), timeout, tuning, file) as replica:
         yield Workspace(replica, workspace)
 
 
@@ -104,5 +122,5 @@ async def repair(
     **nats: Any,
 ) -> repairs.Repair:
     """Void the damaged entries of a workspace, and replace damaged blobs from `copy`, an earlier export."""
-    opener = _opener(url, _workspace(workspace), nats)
+    opener, _ = _locate(url, _workspace(workspace), nats)
     return await repairs.repair(opener, checks.duration(timeout, "timeout"), copy)

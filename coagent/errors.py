@@ -43,6 +43,10 @@ class Unavailable(CoagentError):
     """The log is out of reach or refuses us. Nothing was written."""
 
 
+class Refused(Unavailable):
+    """The store has said no, as to a wrong password. Nothing was written, and waiting will not help."""
+
+
 class StoreFull(Unavailable):
     """The disk or stream has no room. Nothing was written."""
 

@@ -1,11 +1,13 @@
 """What a person decides about work, and is told of it, on the command line and the dashboard alike."""
 
+import re
 from typing import Any
 
 from coagent import InvalidState, NotFound, Question, Task, Workspace, values
 from coagent.plain import clip, dumps
 
 UNDOING = "will be cancelled once a worker has undone its effects"
+_NO = re.compile(r"(n|no|nope|false|den(y|ied)|reject(ed)?|declined?|refused?)($|[,.!])", re.IGNORECASE)
 
 
 def is_undoing(task: Task) -> bool:
@@ -25,7 +27,7 @@ async def cancel(ws: Workspace, id: str) -> tuple[Task, str]:
 
 def is_worded_no(answer: object) -> bool:
     """To `if await run.ask(...)`, any text is a yes."""
-    return isinstance(answer, str) and answer.strip().lower() in ("no", "n", "false")
+    return isinstance(answer, str) and bool(_NO.match(answer.strip()))
 
 
 async def answer(ws: Workspace, run: str, name: str, given: Any) -> Question:

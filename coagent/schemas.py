@@ -19,8 +19,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from coagent import checks
 from coagent.errors import CoagentError, InvalidValue, UpgradeRequired
-
-VERSION_KEY = "__version__"
+from coagent.values.tags import VERSION_KEY
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 Class = TypeVar("Class", bound=type)

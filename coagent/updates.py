@@ -22,6 +22,7 @@ from coagent.refusals import error_for
 from coagent.replica.carrying import carry
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Fence, Replica
+from coagent.values.tags import VERSION_KEY
 
 LONGEST_TURN = 0.004
 _updating: ContextVar["Chain | None"] = ContextVar("coagent.updating", default=None)
@@ -61,6 +62,8 @@ class Update:
                 raise InvalidValue(
                     f"The function that updates {key!r} returned None, not the new value. put() stores None."
                 )
+            if self.type is None and type(self.result) is dict and VERSION_KEY not in self.result:
+                _check_unversioned(key, old)
             return None if self.future.done() else values.encode(self.result)
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
@@ -81,6 +84,14 @@ class Update:
                 self.future.set_exception(
                     RuntimeError(repr(error)) if type(error) is StopIteration else error
                 )
+
+
+def _check_unversioned(key: str, old: bytes) -> None:
+    if VERSION_KEY.encode() in old and type(value := values.decode(old)) is dict and VERSION_KEY in value:
+        raise InvalidValue(
+            f"The function that updates {key!r} dropped {VERSION_KEY!r}, so migrations would run on "
+            "the value again. Keep that key, or pass type=."
+        )
 
 
 class Chain:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from coagent import checks, copies, events, fences, limits
@@ -23,6 +22,7 @@ from coagent.machine.state import Status
 from coagent.machine.wire import FORMAT
 from coagent.records import Records
 from coagent.replica.replica import Replica
+from coagent.replica.stored import file_path
 from coagent.runs.ownership import Wait
 from coagent.runs.run import Run
 from coagent.runs.runs import Runs
@@ -207,8 +207,8 @@ class Workspace:
 
     async def export(self, path: str | os.PathLike[str]) -> None:
         """Write a consistent copy to a new file, which `connect(path)` opens."""
-        await copies.export(self._replica, Path(path).expanduser())
+        await copies.export(self._replica, file_path(path), self.name)
 
     async def restore(self, path: str | os.PathLike[str], *, workspace: str = "default") -> None:
         """Fill this empty workspace from an export, or from a workspace in any file of ours."""
-        await copies.restore(self._replica, Path(path).expanduser(), checks.name(workspace, "workspace"))
+        await copies.restore(self._replica, file_path(path), checks.name(workspace, "workspace"))

@@ -21,7 +21,7 @@ from coagent.errors import DependencyCycle, InvalidValue, LeaseLost, TaskFailed,
 from coagent.fences import FenceArgument
 from coagent.leases import check_ttl, check_wait
 from coagent.machine.claims import Take
-from coagent.machine.planning import AddTasks, Cancel, Link, MergeTask, Retry, TaskSpec
+from coagent.machine.planning import AddTasks, Cancel, Link, Retry, TaskSpec
 from coagent.machine.state import FINISHED, STATUSES, State, Status, TaskRow
 from coagent.replica.renewals import Holding
 from coagent.replica.replica import Replica
@@ -77,7 +77,7 @@ class Board:
         if not (row.unmet or spec.delay or spec.serial in replica.state.board.lines):
             row.status = "ready"
         row.status = spec.status or row.status
-        replica.merge(MergeTask(spec, replica.agent), self._unsent.setdefault(spec.id, _Unsent(row)))
+        replica.merge_task(spec, self._unsent.setdefault(spec.id, _Unsent(row)))
         return spec.id
 
     async def link(self, id: str, *, after: str | Iterable[str], fence: FenceArgument = None) -> None:

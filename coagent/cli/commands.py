@@ -15,6 +15,7 @@ from coagent.cli import settings, terminal
 from coagent.cli.terminal import Output
 
 _NEGATIVE = re.compile(r"-\d[\d.]*")
+_LOGIN = re.compile(r"(?<=://)\S*@")
 
 
 class Command(click.Command):
@@ -67,6 +68,11 @@ class _OneLine(click.exceptions.Exit):
 
 
 def _cause(error: Exception) -> str:
+    """A misplaced URL is quoted in the error, and may hold a password."""
+    return _LOGIN.sub("***@", _message(error))
+
+
+def _message(error: Exception) -> str:
     if isinstance(error, click.UsageError) and error.ctx:
         message = " ".join(error.format_message().split())
         stop = "" if message.endswith((".", "?")) else "."

@@ -136,7 +136,10 @@ def _read_monitor(monitor: str) -> Json | Check:
         return {"server_name": facts["server_name"], "version": facts["version"], "synced": is_synced}
     except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
         cause = getattr(error, "reason", type(error).__name__)  # the URL may hold a password
-        return Check("sync", "failed", f"the monitoring port did not show JetStream's settings ({cause})")
+        where = monitor.rpartition("@")[2].removeprefix("http://").removeprefix("https://")
+        return Check(
+            "sync", "failed", f"the monitoring port did not show JetStream's settings ({where}: {cause})"
+        )
 
 
 def _syncing(holders: set[str], seen: dict[str, Json]) -> Check:

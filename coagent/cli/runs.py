@@ -31,6 +31,7 @@ def question_lines(questions: Iterable[Question]) -> Iterator[str]:
             yield ""
         prompt = question.prompt if isinstance(question.prompt, str) else dumps(question.prompt)
         entries = {"Run": question.run, "Name": question.name, "Question": prompt}
+        entries["Takes"] = "true or false" if question.yes_or_no else ""
         entries["Put aside"] = question.rejected or ""
         times = {"Asked": question.time, "Expires": question.expires}
         yield from details(entries | times | {"To answer": _answering(question)})
@@ -53,6 +54,8 @@ def _shown(run: RunInfo) -> Output:
         yield from table(("name", "kind", "status", "time", "result", "detail"), rows, "None yet.")
         if any(step.status == "unknown" for step in steps):
             yield "\nFind out whether the unknown effect happened, and tell `coagent run resolve`."
+        if run.status == "failed" and any((s.kind, s.status) == ("effect", "failed") for s in steps):
+            yield "\nA failed effect fails on every pass, until `coagent run resolve` settles it."
 
     return Output(run, lines)
 

@@ -62,6 +62,8 @@ def url() -> str:
 
 
 def nats() -> dict[str, Any]:
+    if get("url") and is_path(url()):  # such as a backup, looked at from a shell that is set up for NATS
+        return {}
     keys = ("replicas", *(key for key, _, _ in _NATS.values()))
     return {key: value for key in keys if (value := get(key)) is not None}
 
@@ -77,7 +79,7 @@ def is_missing_file() -> bool:
 
 
 def require_store() -> None:
-    if is_missing_file():
+    if is_missing_file() and nats().keys() <= {"replicas"}:  # else `connect` names the likelier slip
         raise click.ClickException(
             f"There is no workspace file at {os.path.abspath(os.path.expanduser(url()))}. "
             "Name yours with --url or $COAGENT_URL, or start one with `coagent task add`."

@@ -35,8 +35,9 @@ def task_table(tasks: Iterable[Task], empty: str = "") -> Iterator[str]:
     def detail(task: Task) -> str | None:
         if task.holder and task.expires:
             return f"{task.holder}, expires {terminal.relative(task.expires)}"
-        error = None if task.status == "done" else task.error
-        return _why(task) or error or (f"needs {', '.join(task.needs)}" if task.needs else None)
+        if task.status == "done":
+            return None
+        return _why(task) or task.error or (f"needs {', '.join(task.needs)}" if task.needs else None)
 
     rows = ((task.id, task.status, task.priority or None, task.title, detail(task)) for task in tasks)
     return table(("id", "status", "priority", "title", "detail"), rows, empty)

@@ -18,10 +18,10 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.argument("file")
 @existing
 async def export(ws: Workspace, file: str) -> Output:
-    """Write a consistent copy to a new file, which --url opens."""
+    """Write a consistent copy to a new file, which `--url FILE --workspace default` opens."""
     with progress("Exporting"):
         await ws.export(file)
-    return Output({"exported": file}, f"Exported workspace {ws.name!r} to {file}.")
+    return Output({"exported": file}, f"Exported workspace {ws.name!r} to {file}, as workspace 'default'.")
 
 
 @main.command()
@@ -77,7 +77,11 @@ async def repair(copy: str | None) -> Output:
     def lines() -> Iterator[str]:
         if not (done.voided or done.replaced or done.unreadable):
             yield "Nothing is damaged."
-        yield from details({"Voided entries": done.voided, "Replaced blobs": done.replaced})
+        lost = {"Voided entries": done.voided, "Later writes dropped": done.dropped or None}
+        yield from details(lost | {"Replaced blobs": done.replaced})
+        if done.doubtful:
+            yield from heading("Check these, which may hold a write that had been refused")
+            yield from table(("kind", "name"), done.doubtful)
         if done.unreadable:
             yield from heading("Still unreadable")
             yield from table(("kind", "name"), done.unreadable)

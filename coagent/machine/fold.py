@@ -1,5 +1,6 @@
 """Applying one entry of the log to the state."""
 
+from collections.abc import Callable
 from heapq import heappop
 
 from coagent.errors import Damaged, HistoryChanged, UpgradeRequired
@@ -21,7 +22,16 @@ _ON_TIMER = {
 }
 
 
-def apply(state: State, position: int, timestamp: int, data: bytes) -> tuple[wire.Message | None, Fold]:
+ApplyCalls = Callable[[Fold, list[wire.Call]], list[Outcome]]
+
+
+def _apply_calls(fold: Fold, calls: list[wire.Call]) -> list[Outcome]:
+    return [apply_call(fold, call) for call in calls]
+
+
+def apply(
+    state: State, position: int, timestamp: int, data: bytes, apply_calls: ApplyCalls = _apply_calls
+) -> tuple[wire.Message | None, Fold]:
     """Changes `state` in place. After an error it is unfit for use."""
     fold = Fold(state)
     state.position, state.timestamp = position, timestamp
@@ -34,7 +44,7 @@ def apply(state: State, position: int, timestamp: int, data: bytes) -> tuple[wir
             return None, fold
         message = wire.decode_message(body)
         _advance(fold, len(data))
-        _apply_message(fold, message)
+        _apply_message(fold, message, apply_calls)
     except (UpgradeRequired, HistoryChanged):
         raise
     except wire.Unreadable as error:
@@ -60,10 +70,10 @@ def _advance(fold: Fold, size: int) -> None:
     fold.timed = len(fold.changes)
 
 
-def _apply_message(fold: Fold, message: wire.Message) -> None:
+def _apply_message(fold: Fold, message: wire.Message, apply_calls: ApplyCalls) -> None:
     state = fold.state
     if isinstance(message, wire.Batch):
-        _apply_batch(fold, message)
+        _apply_batch(fold, message, apply_calls)
     elif isinstance(message, wire.Renew):
         expiry.renew(state, message.tickets)
         if (after := message.unseen_after) is not None:
@@ -77,7 +87,7 @@ def _apply_message(fold: Fold, message: wire.Message) -> None:
         raise HistoryChanged("A repair voided entries that this connection has applied. Connect again.")
 
 
-def _apply_batch(fold: Fold, batch: wire.Batch) -> None:
+def _apply_batch(fold: Fold, batch: wire.Batch, apply_calls: ApplyCalls) -> None:
     state = fold.state
     writer = state.writers.get(batch.writer)
     if writer is None or batch.number <= writer.number:
@@ -93,13 +103,13 @@ def _apply_batch(fold: Fold, batch: wire.Batch) -> None:
     if writer.parts:
         writer.parts = []
     fold.writer, fold.agent = batch.writer, writer.agent
-    writer.outcomes = fold.outcomes = [_apply_call(fold, call) for call in wire.decode_calls(body)]
+    writer.outcomes = fold.outcomes = apply_calls(fold, wire.decode_calls(body))
     state.upkeep.weight += CALL_WEIGHT * len(fold.outcomes)
     if fold.leaving:
         writers.leave(fold)
 
 
-def _apply_call(fold: Fold, call: wire.Call) -> Outcome:
+def apply_call(fold: Fold, call: wire.Call) -> Outcome:
     state, fence = fold.state, call.fence
     if call.uploads:
         if compaction.is_too_old(state, call.uploads.epoch):

@@ -116,9 +116,15 @@ class MergeTask(Command):
 
     spec: TaskSpec
     author: str
+    writer: int = 0  # with the serial, tells a repeat even after the task has been pruned
+    serial: int = 0
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         known, spec = fold.state.board.tasks, self.spec
+        if origin := fold.state.writers.get(self.writer):
+            if self.serial <= origin.merged_tasks:
+                return None
+            origin.merged_tasks = self.serial
         if spec.id not in known:
             deleted = [id for id in spec.after if id not in known]
             spec.after = tuple(id for id in spec.after if id in known)

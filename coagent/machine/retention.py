@@ -5,7 +5,7 @@ from typing import Literal
 
 from coagent.machine import artifacts, documents, runs, threads
 from coagent.machine.command import Change, Command, Fold
-from coagent.machine.state import FINISHED, Board, Outcome, Refusal, TaskRow
+from coagent.machine.state import FINISHED, Board, Outcome, Refusal, RunRow, State, TaskRow
 
 Deletable = Literal["task", "case", "artifact", "thread", "run"]
 
@@ -15,6 +15,14 @@ def _needed_by(board: Board, task: TaskRow) -> Iterator[str]:
     for id in (*(task.dependants or ()), *(task.readers or ()), *([task.parent] if task.parent else ())):
         if (other := board.tasks.get(id)) and other.status != "done":
             yield id
+    # A failed child that kept its failed parent, as that keeps the child, would make both undeletable.
+    settled = ("done",) if task.status == "done" else FINISHED
+    yield from (id for id in task.children or () if board.tasks[id].status not in settled)
+
+
+def _awaits_a_person(run: RunRow | None, task: TaskRow) -> bool:
+    """Whether an effect of the task is yet to be settled or undone."""
+    return bool(run and run.of_task and (run.end == "stuck" or (run.owes_undo and task.status == "failed")))
 
 
 def _remove_tasks(fold: Fold, gone: dict[str, TaskRow]) -> None:
@@ -79,6 +87,9 @@ class Delete(Command):
             return missing
         if task.status not in FINISHED:
             return Refusal("state", self.name, f"Task {self.name!r} is {task.status}. Cancel it first.")
+        if _awaits_a_person(state.runs.get(self.name), task):
+            detail = f"Task {self.name!r} has an effect to settle or undo. Do that, or delete its run first."
+            return Refusal("state", self.name, detail)
         if other := next(_needed_by(state.board, task), None):
             detail = f"Task {other!r} still needs {self.name!r}. Finish or delete that one first."
             return Refusal("state", self.name, detail)
@@ -106,12 +117,7 @@ class Prune(Command):
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         board, cutoff = fold.state.board, fold.state.now - self.older_than
         old = {id: t for id, t in board.tasks.items() if t.finished is not None and t.finished <= cutoff}
-        for id, run in fold.state.runs.items():
-            owes_undo = run.owes_undo and id in old and old[id].status == "failed"
-            if run.of_task and (
-                run.end == "stuck" or owes_undo
-            ):  # a person has yet to settle or undo an effect
-                old.pop(id, None)
+        old = {id: task for id, task in old.items() if not _awaits_a_person(fold.state.runs.get(id), task)}
         needs: dict[str, list[str]] = {}
         for id, task in old.items():
             for other in _needed_by(board, task):
@@ -130,8 +136,16 @@ def _prune_runs(fold: Fold, cutoff: float) -> int:
         id
         for id, run in state.runs.items()
         if run.end == "done" and run.finished is not None and run.finished <= cutoff
-        if not run.of_task and not runs.is_leased(state, id)
+        if not run.of_task and not runs.is_leased(state, id) and not _may_be_entered_again(state, run)
     ]
     for id in old:
         runs.remove(fold, id)
     return len(old)
+
+
+def _may_be_entered_again(state: State, run: RunRow) -> bool:
+    tasks, others = state.board.tasks, state.runs
+    return any(
+        (id in tasks and tasks[id].status != "done") or (id in others and others[id].end != "done")
+        for id in run.within or ()
+    )

@@ -8,10 +8,13 @@ from bisect import bisect_left
 
 from msgspec.structs import replace
 
+from coagent import values
 from coagent.machine import claims, leases, series, tasks
 from coagent.machine.bulk import Value
 from coagent.machine.command import Change, Command, Fold, check_room
 from coagent.machine.state import LeaseRow, Outcome, Refusal, RunEnd, RunRow, State, WaitRow, WaitStatus
+
+_YES_OR_NO = values.encode(True), values.encode(False)
 
 
 def owner_of(state: State, id: str) -> LeaseRow | None:
@@ -56,7 +59,11 @@ class Own(leases.Acquire):
         if id not in state.runs:
             state.runs[id] = RunRow(self.seed, bytearray(), fold.agent, fold.time)
             fold.changes.append(Change("run", id, "added"))
-        state.runs[id].of_task |= self.of_task
+        run = state.runs[id]
+        run.of_task |= self.of_task
+        for outer in map(state.leases.rows.__getitem__, fence):
+            if outer.kind in ("claim", "run") and not (self.of_task and outer.names[0] == id):
+                run.within = tasks.with_name(run.within, outer.names[0])
         return leases.Acquire.apply(self, fold, fence)
 
 
@@ -108,6 +115,7 @@ class BeginWait(Command):
     prompt: Value | None
     fingerprint: bytes
     seconds: float | None
+    yes_or_no: bool = False
 
     def check(self, fold: Fold, fence: tuple[int, ...]) -> Refusal | None:
         return _check_owner(fold.state, self.run, fence)
@@ -118,6 +126,7 @@ class BeginWait(Command):
         if self.name in run.waits:
             return None
         wait = run.waits[self.name] = WaitRow(self.fingerprint, series.length(run.journal), fold.time)
+        wait.yes_or_no = self.yes_or_no
         run.end = run.error = run.finished = None
         if self.seconds is not None:
             wait.due = fold.set_timer(self.seconds, "wait", self.run)
@@ -166,6 +175,10 @@ class Answer(Command):
             return Refusal("missing", self.name, f"question of run {self.run!r} named")
         if wait.status == "expired":
             return Refusal("state", self.run, f"Question {self.name!r} of run {self.run!r} has expired.")
+        if wait.status == "open" and wait.yes_or_no and self.answer not in _YES_OR_NO:
+            return Refusal(
+                "state", self.run, f"Question {self.name!r} of run {self.run!r} takes true or false."
+            )
         return None
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:

@@ -49,6 +49,7 @@ class WriterRow(Row):
     outcomes: list[Outcome] = field(default_factory=list)
     parts: list[bytes] = field(default_factory=list)  # of a batch too large for one entry
     drafts: dict[int, list[Held]] = field(default_factory=dict)  # artifacts on their way in
+    merged_tasks: int = 0  # the serial of the last
 
 
 class RecordRow(Row):
@@ -187,6 +188,7 @@ class WaitRow(Row):
     answer: Held | None = None
     answered_by: str | None = None
     rejected: str | None = None  # why the last answer was put aside
+    yes_or_no: bool = False
 
 
 class RunRow(Row):
@@ -203,6 +205,7 @@ class RunRow(Row):
     waits: dict[str, WaitRow] | None = None
     inherited: int = 0  # how many entries a fork began with
     forked_from: str | None = None
+    within: Names | None = None  # the tasks and runs inside which it was entered
 
 
 class SnapshotRow(Row):

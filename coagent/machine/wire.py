@@ -95,6 +95,7 @@ class Batch(Message, tag=1):
     body: bytes  # a list of calls
     part: int = 0
     more: bool = False  # the body goes on in the writer's next batch
+    receipt: bytes = b""  # for the writer's last batch
 
 
 class Renew(Message, tag=2):

@@ -34,6 +34,10 @@ def epoch_of(name: str) -> int | None:
     return int(match["epoch"]) if (match := NAME.fullmatch(name)) else None
 
 
+def is_intact(blob: Blob, data: bytes) -> bool:
+    return len(data) == blob.size and crc32(data) == blob.checksum
+
+
 class Blobs:
     def __init__(self, transport: Transport, random: Random, timeout: float) -> None:
         self._transport, self._random, self._timeout = transport, random, timeout
@@ -69,7 +73,7 @@ class Blobs:
 
     async def get(self, blob: Blob) -> bytes:
         data = await self.get_named(blob.name)
-        if len(data) != blob.size or crc32(data) != blob.checksum:
+        if not is_intact(blob, data):
             raise Damaged("fails its checksum", blob=blob.name)
         return data
 

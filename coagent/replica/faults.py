@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from coagent.errors import CoagentError, HistoryChanged, InvalidValue, StoreFull, Unavailable
+from coagent.errors import CoagentError, HistoryChanged, InvalidValue, Refused, StoreFull, Unavailable
 from coagent_transports.protocol import (
     BadAddress,
     Denied,
@@ -18,10 +18,6 @@ from coagent_transports.protocol import (
 T = TypeVar("T")
 RETRY = 0.1
 NEVER = float("inf")
-
-
-class Refused(Unavailable):
-    """The store has answered with a no, so waiting will not help."""
 
 
 def explain(error: TransportError) -> CoagentError:

@@ -34,7 +34,9 @@ os.register_at_fork(after_in_child=_disown_in_child)
 
 
 @asynccontextmanager
-async def open_replica(opener: Opener, agent: str, timeout: float, tuning: Tuning) -> AsyncIterator[Replica]:
+async def open_replica(
+    opener: Opener, agent: str, timeout: float, tuning: Tuning, file: str = ""
+) -> AsyncIterator[Replica]:
     try:
         transport = await opener()
     except TransportError as error:
@@ -42,7 +44,7 @@ async def open_replica(opener: Opener, agent: str, timeout: float, tuning: Tunin
     replica = Replica(transport, opener, agent, timeout, tuning)
     _open.add(replica)
     try:
-        await _start(replica)
+        await _start(replica, file)
         try:
             yield replica
         except BaseException as error:
@@ -61,10 +63,10 @@ async def open_replica(opener: Opener, agent: str, timeout: float, tuning: Tunin
             await _shut_down(replica)
 
 
-async def _start(replica: Replica) -> None:
+async def _start(replica: Replica, file: str) -> None:
     await replica.follower.start()
     replica.writer.voided = len(replica.state.upkeep.voided)
-    for data in replica.outbox.adopt():
+    for data in replica.outbox.adopt(file):
         replica.merge_encoded(data, None)
     replica.spawn(replica.follower.run())
     replica.spawn(replica.writer.run())

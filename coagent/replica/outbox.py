@@ -42,6 +42,7 @@ class Outbox:
         self._files: list[tuple[Path, BinaryIO]] = []
         self._saving = threading.Lock()
         self._closed = False
+        self._store = b""
 
     def add(self, data: bytes, subject: object, now: float) -> None:
         self._serial += 1
@@ -50,9 +51,14 @@ class Outbox:
     def folded(self, outcome: object) -> None:
         self.unsent.popleft()
 
-    def adopt(self) -> list[bytes]:
-        """The writes of dead processes, oldest first. The caller adds them all."""
+    def adopt(self, store: str = "") -> list[bytes]:
+        """The writes of dead processes, oldest first. The caller adds them all.
+
+        A copied file has its original's history, and must leave it the writes that were meant for it. So
+        an outbox begins with the path of its `store`, if that is a file.
+        """
         calls: list[bytes] = []
+        self._store = os.fsencode(store)
         for path in sorted(self.folder.glob("*.outbox")):
             try:
                 file = path.open("rb")
@@ -65,10 +71,14 @@ class Outbox:
                 continue
             self._files.append((path, file))
             try:
-                calls += _read(path, file)
+                meant_for, *found = _read(path, file) or [b""]
             except BaseException:
                 self._let_go()  # or closing would take these files for sent, and remove them
                 raise
+            if store and meant_for != self._store and os.path.exists(meant_for):
+                self._files.pop()[1].close()
+            else:
+                calls += found
         self._saved = len(calls)
         return calls
 
@@ -88,7 +98,8 @@ class Outbox:
 
     def _save(self, calls: list[bytes]) -> None:
         file = self._own = self._own or self._create()
-        record, end = wire.frame(calls), file.seek(0, os.SEEK_END)
+        end = file.seek(0, os.SEEK_END)
+        record = wire.frame(calls if end else [self._store, *calls])
         try:
             data = memoryview(_header(len(record)) + record)
             while data:

@@ -15,8 +15,9 @@ from coagent.errors import (
     LimitExceeded,
     Unavailable,
 )
-from coagent.machine import wire
+from coagent.machine import receipts, wire
 from coagent.machine.command import Fold
+from coagent.machine.planning import MergeTask, TaskSpec
 from coagent.machine.state import Outcome, State
 from coagent.replica import uploads
 from coagent.replica.blobs import Blobs
@@ -63,7 +64,7 @@ class Replica:
         self.workspace: Any = None  # the handle that users hold
         self.owned_runs: dict[str, tuple[int, Any]] = {}  # the token and pass of each, by id
         self.posted = 0  # commands that nobody waits for, and that are not folded yet
-        self._merging = threading.Lock()
+        self._merging, self._merged_tasks = threading.RLock(), 0
         self._tending = False
 
     @property
@@ -131,6 +132,7 @@ class Replica:
         if fold.writer:
             if fold.writer == self.writer.id:
                 self.clock.set_by_own_entry(self.writer.sent_at)
+                self.writer.receipt = receipts.issue(fold)
                 if fold.leaving:
                     self.writer.settle(fold.outcomes)  # the state keeps none for a writer that has left
                 self._confirm()
@@ -176,6 +178,11 @@ class Replica:
     def merge(self, command: wire.AnyCommand, subject: object) -> None:
         """Queue a merged write. Safe from any thread."""
         self.merge_encoded(wire.encode(wire.Call(command)), subject)
+
+    def merge_task(self, spec: TaskSpec, subject: object) -> None:
+        with self._merging:  # serials must enter the log in order
+            self._merged_tasks += 1
+            self.merge(MergeTask(spec, self.agent, self.writer.id, self._merged_tasks), subject)
 
     def merge_encoded(self, data: bytes, subject: object) -> None:
         with self._merging:

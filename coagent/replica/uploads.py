@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from msgspec.msgpack import encode
 
 from coagent import limits
-from coagent.errors import CoagentError, StoreFull, Unavailable
+from coagent.errors import CoagentError, Refused, StoreFull, Unavailable
 from coagent.machine import wire
 from coagent.machine.state import Outcome, Refusal
 from coagent.replica.carrying import Large, too_large_a_write
-from coagent.replica.faults import NEVER, RETRY, Refused
+from coagent.replica.faults import NEVER, RETRY
 from coagent.replica.writer import Pending
 
 if TYPE_CHECKING:

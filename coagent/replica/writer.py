@@ -76,6 +76,7 @@ class Writer:
         self._troubled_since, self._warned = 0.0, False
         self.delay_for: Callable[[int], float] = lambda size: 0.0  # after a batch of that size
         self.id = self.voided = 0
+        self.receipt = b""
         self.sent_at, self._folded_at = 0.0, -NEVER
         self.steady: dict[Pending, float] = {}  # these wait for as long as the queue ahead keeps moving
         self.hasty: dict[Pending, float] = {}  # these give up at the first sign of trouble
@@ -178,7 +179,8 @@ class Writer:
                 await asyncio.sleep(RETRY)
 
     async def _send_batch(self) -> None:
-        queue, room, writer = self._queue, self._room, self.id
+        receipt = self.receipt if len(self.receipt) <= self._room // 2 else b""
+        queue, room, writer = self._queue, self._room - len(receipt), self.id
         batch: list[Pending] = []
         size = 0
         while self._has_work() and (not batch or size + len(queue[0].data) <= room):
@@ -197,6 +199,7 @@ class Writer:
             self._number += 1
             self._last_part = start + room >= len(body)
             piece = wire.Batch(writer, self._number, body[start : start + room], part, not self._last_part)
+            piece.receipt, receipt = receipt, b""
             await self._deliver(wire.frame(piece))
             if self.id != writer:
                 return

@@ -55,6 +55,7 @@ class Question:
     answered_by: str | None
     answered_at: datetime | None
     rejected: str | None  # why an earlier answer was put aside
+    yes_or_no: bool  # only `True` or `False` answers it
 
 
 def is_over(state: State, id: str) -> bool:
@@ -135,6 +136,7 @@ async def read_questions(replica: Replica, wanted: list[tuple[str, str]]) -> lis
             wait.answered_by,
             as_datetime(wait.ended) if wait.answered_by and wait.ended else None,
             wait.rejected,
+            wait.yes_or_no,
         )
         for (id, name, wait), prompt, answer in zip(waits, found[::2], found[1::2], strict=True)
     ]

@@ -35,7 +35,7 @@ class Waits:
     async def ask(self, name: str, prompt: Any, seconds: float | None, type: Any) -> Any:
         current = self._pass
         while True:
-            row = await self.wait(name, prompt, seconds, asking=True)
+            row = await self.wait(name, prompt, seconds, asking=True, yes_or_no=type is bool)
 
             def select(state: State, row: WaitRow = row) -> tuple[None, list[Held]]:
                 return None, [] if row.answer is None else [row.answer]
@@ -49,7 +49,9 @@ class Waits:
                 await decide(current.replica, Reject(current.id, name, why), current.tokens(), patient=True)
                 current.free(name)
 
-    async def wait(self, name: str, prompt: Any, seconds: float | None, *, asking: bool) -> WaitRow:
+    async def wait(
+        self, name: str, prompt: Any, seconds: float | None, *, asking: bool, yes_or_no: bool = False
+    ) -> WaitRow:
         current, fingerprint = self._pass, values.fingerprint(prompt) if asking else SLEEP
         kind: StepKind = "question" if asking else "sleep"
         if self._claim:
@@ -63,7 +65,7 @@ class Waits:
                 await current.refuse_to_advance()
             if row is None:
                 command = BeginWait(
-                    current.id, name, carry_value(prompt) if asking else None, fingerprint, seconds
+                    current.id, name, carry_value(prompt) if asking else None, fingerprint, seconds, yes_or_no
                 )
                 with current.working_on(name, kind):
                     await decide(current.replica, command, current.tokens(), patient=True)

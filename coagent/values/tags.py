@@ -23,3 +23,5 @@ class Tag(IntEnum):
 pack = Encoder().encode
 COLLECTIONS: dict[int, type] = {Tag.TUPLE: tuple, Tag.SET: set, Tag.FROZENSET: frozenset}
 MICROSECOND = timedelta(microseconds=1)
+
+VERSION_KEY = "__version__"  # in the dict of a model or dataclass

@@ -116,3 +116,35 @@ def test_an_everyday_command_imports_nothing_heavy(cli):
 def test_a_missing_extra_is_named(cli, ws, monkeypatch, extra):
     monkeypatch.setitem(sys.modules, f"coagent.{extra}", None)
     assert f"pip install '.[{extra}]'" in cli.error(extra)
+
+
+@pytest.mark.parametrize("line", ["status URL", "URL status", "restore URL --json", "export URL"])
+def test_a_misplaced_url_does_not_show_its_password(cli, ws, line):
+    result = cli.run(line.replace("URL", "nats://ann:hunter2@127.0.0.1:4222"))
+    assert result.exit_code and "Error" in result.stderr and "hunter2" not in result.output
+
+
+def test_a_login_without_a_url_is_refused_and_a_named_file_still_opens(cli, monkeypatch):
+    monkeypatch.setenv("COAGENT_NATS_TOKEN", "sesame")
+    for line in ("task add A", "status"):
+        assert "local file" in cli.error(line)
+    assert "is ready" in cli("task add A --url here.db")
+
+
+@pytest.mark.parametrize("type", [None, bool])
+def test_no_refusal_in_words_passes_for_a_yes(cli, ws, type):
+    def handle(claim):
+        with claim.run() as run:
+            return run.ask("approve", "Refund?", type=type)
+
+    ws.board.add("Refund", id="refund")
+    ws.board.work(handle, until_idle=True)
+    assert ("true or false" in cli("run questions")) is (type is bool)
+
+    for words in ("deny", "Rejected", "No, do not refund"):
+        assert "false" in cli.error("run answer refund approve", words, code=2)
+    if type is bool:
+        assert "takes true or false" in cli.error("run answer refund approve yes")
+    cli("run answer refund approve false")
+    ws.board.work(handle, until_idle=True)
+    assert ws.board.wait("refund") is False

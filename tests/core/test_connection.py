@@ -69,6 +69,7 @@ async def test_files_that_we_create_are_for_their_owner_only(tmp_path):
     wire, umask = Wire(tmp_path / "new/state.db"), os.umask(0)
     try:
         async with coagent.connect(wire, tuning=coagent.Tuning(outbox=tmp_path / "outbox")) as ws:
+            await ws.records.put("key", 1)
             await ws.export(tmp_path / "copy.db")
             with wire.cut():
                 (await ws.case("ticket", fresh=False)).note("Private")
@@ -187,3 +188,22 @@ async def test_a_write_whose_caller_is_cancelled_before_it_is_sent_never_happens
         await asyncio.wait_for(ws.records.put("a", 1), 0.05)
     await ws.records.put("b", 1)
     assert [record.key for record in await ws.records.list()] == ["b"]
+
+
+@pytest.mark.parametrize("url", [None, "nats-1.internal"])
+@pytest.mark.parametrize("login", [{"user": "ann", "password": "hunter2"}, {"tls_ca": "ca.pem"}, {}])
+async def test_a_login_never_ends_up_on_a_private_file(tmp_path, monkeypatch, url, login):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COAGENT_URL", raising=False)
+    monkeypatch.setenv("COAGENT_NATS_TOKEN", "sesame")
+    with pytest.raises(coagent.InvalidValue, match="local file"):
+        async with coagent.connect(url if login else None, **login):
+            pass
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("option", [{"tls_ca": ""}, {"credentials": 5}, {"tls": True}], ids=str)
+async def test_a_tls_or_login_option_of_the_wrong_kind_is_refused(nats_server, option):
+    with pytest.raises(coagent.InvalidValue, match=f"{next(iter(option))} must be"):
+        async with coagent.connect(nats_server.url, **option):
+            pass

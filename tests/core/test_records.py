@@ -240,3 +240,11 @@ async def test_an_update_runs_in_its_callers_context(ws):
     with decimal.localcontext(prec=4):
         third = await ws.records.update("share", lambda share: share / 3, default=decimal.Decimal(1))
     assert third == decimal.Decimal("0.3333")
+
+
+async def test_an_untyped_update_cannot_drop_the_schema_version(ws):
+    await ws.records.put("price", {"cents": 500, "__version__": 2})
+
+    with pytest.raises(InvalidValue, match="__version__"):
+        await ws.records.update("price", lambda old: {"cents": old["cents"] + 1})
+    assert (await ws.records.update("price", lambda old: old | {"cents": 501}))["__version__"] == 2

@@ -129,13 +129,13 @@ async def runs(ws, other):
         async with await ws.board.claim("refund") as claim, claim.run() as run:
             await run.step("plan", str, "the plan")
             await run.effect("charge", abs, -40)
-            await run.ask("approve", "Refund $40?", type=bool)
+            await run.ask("approve", "Refund how much?", type=int)
 
     await ws.board.add("Refund", id="refund")
     with suppress(coagent.Suspended):
         await ask()
     await other.runs.answer("refund", "approve", "perhaps")
     await ask()
-    await other.runs.answer("refund", "approve", True)
+    await other.runs.answer("refund", "approve", 40)
     await ask()
     await ws.runs.fork("refund", "again", before="charge")

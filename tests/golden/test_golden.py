@@ -118,5 +118,5 @@ async def test_users_read_what_was_written(tmp_path, left_out):
         async with ws.run("refund") as run:
             assert await run.step("plan", str, "another plan") == "the plan"
             assert await run.effect("charge", pytest.fail, -40, type=int) == 40
-            assert await run.ask("approve", "Refund $40?") is True
+            assert await run.ask("approve", "Refund how much?") == 40
         assert (await ws.runs.get("again")).forked_from == "refund"

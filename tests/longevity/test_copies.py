@@ -1,4 +1,6 @@
 import asyncio
+import os
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -161,3 +163,30 @@ async def test_new_code_migrates_old_records_and_old_code_refuses_new_ones(url, 
         with pytest.raises(coagent.UpgradeRequired):
             await ws.records.update("price", lambda _: Dollars(0), type=Dollars)
         assert (await ws.records.get("price", type=Cents)).value == Cents(501)
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+async def test_a_restore_neither_changes_nor_ages_the_copy(workspace, tmp_path, monkeypatch, is_writable):
+    path = tmp_path / "backups" / "copy.db"
+    async with coagent.connect(f"memory://{workspace}") as ws:
+        await ws.records.put("token", 1, ttl=3600)
+        await ws.export(path)
+    before = path.read_bytes()
+    monkeypatch.setattr(time, "time_ns", lambda now=time.time_ns: now() + 7200 * 10**9)
+    monkeypatch.setattr(os, "access", lambda *_: is_writable)  # root may write anything
+
+    async with coagent.connect(tmp_path / "new.db") as ws:
+        await ws.restore(path)
+        assert (await ws.records.get("token")).value == 1
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+async def test_neither_an_empty_workspace_nor_a_url_passes_for_a_backup(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with coagent.connect("memory://no-backup", "mvoed") as ws:
+        with pytest.raises(coagent.InvalidState, match="'mvoed'"):
+            await ws.export("copy.db")
+        await ws.records.put("key", 1)
+        with pytest.raises(coagent.InvalidValue, match="not a URL"):
+            await ws.export("nats://127.0.0.1:4222")
+    assert not list(tmp_path.iterdir())

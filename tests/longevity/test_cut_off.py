@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -228,3 +229,36 @@ async def test_a_server_outage_of_many_lease_lifetimes_costs_a_live_worker_nothi
             task = await rival.board.get("task")
             assert (task.result, len(task.attempts)) == ("kept", 1)
             assert texts(await rival.case("ticket")) == ["during the outage"]
+
+
+@pytest.mark.parametrize("is_moved", [False, True])
+async def test_a_copied_file_leaves_its_original_the_outbox_and_a_moved_one_takes_it(tmp_path, is_moved):
+    live, other = tmp_path / "live.db", tmp_path / "other.db"
+    with pytest.raises(coagent.CoagentError):
+        async with coagent.connect(live) as ws:
+            case = await ws.case("ticket")
+            case.note("unsent")
+            ws._replica.stop(coagent.Unavailable("It has crashed."))
+    (shutil.move if is_moved else shutil.copy)(live, other)
+
+    async with coagent.connect(other) as ws:
+        assert texts(await ws.case("ticket")) == ["unsent"] * is_moved
+    async with coagent.connect(live) as ws:
+        assert texts(await ws.case("ticket")) == ["unsent"] * (not is_moved)
+
+
+async def test_a_task_that_is_sent_again_from_an_outbox_does_not_run_again_after_a_prune(url, workspace):
+    wire = Wire(url, workspace)
+    async with coagent.connect(url, workspace) as other:
+        with pytest.raises(coagent.Indeterminate):
+            async with coagent.connect(wire) as ws:
+                wire.hearing = False
+                ws.board.add_nowait("Send the mail")
+                await (await other.board.claim(wait=None)).complete()
+                wire.connected = False
+                ws.board.add_nowait("Never sent")
+                impatient(ws)
+        assert await other.prune(older_than=0) == 1
+
+    async with coagent.connect(url, workspace) as ws:
+        assert [task.title for task in await ws.board.list()] == ["Never sent"]

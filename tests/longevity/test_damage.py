@@ -143,6 +143,7 @@ async def test_a_server_restored_from_a_backup_raises_history_changed(nats_binar
 async def test_a_replaced_file_raises_history_changed(tmp_path):
     path = tmp_path / "state.db"
     async with coagent.connect(path) as ws:
+        await ws.records.put("first", 1)
         await ws.export(tmp_path / "copy.db")
         os.replace(tmp_path / "copy.db", path)
         with pytest.raises(coagent.HistoryChanged):
@@ -174,7 +175,9 @@ async def test_a_damaged_entry_is_named_and_repair_voids_only_that_one(url, work
         expected = await contents(ws)
         with pytest.raises(coagent.Damaged, match=f"position {rotten.positions[0]} .*coagent repair"):
             await read_all(rotten)
-        assert await coagent.repair(rotten) == coagent.Repair(rotten.positions, [], [])
+        assert await coagent.repair(rotten) == coagent.Repair(
+            rotten.positions, [], [], 0, [("record", "later")]
+        )
         with pytest.raises(coagent.HistoryChanged):
             await ws.records.put("from a replica that has applied the voided entry", 1)
     del expected["records"]["lost"]
@@ -302,3 +305,70 @@ async def test_without_a_copy_repair_lists_what_to_delete(url, workspace):
             await ws.delete(kind, name)
             await ws.compact()
     assert await coagent.repair(url, workspace) == coagent.Repair([], [], [])
+
+
+@pytest.mark.parametrize("packed", [True, False], ids=["packed again since", "exported before packing"])
+async def test_a_pack_is_built_again_from_an_export_that_names_it_otherwise(workspace, tmp_path, packed):
+    url = f"memory://{workspace}"
+    async with coagent.connect(url) as ws:
+        for name in "abc":
+            await (await ws.thread(name)).append(name * 200)
+        if packed:
+            await ws.compact()
+        await ws.export(tmp_path / "copy.db")
+        await ws.delete("thread", "a")
+        await ws.compact()
+    for name in await blob_names(url, "default", "pack-"):
+        await rewrite(url, "default", name)
+
+    assert (await coagent.repair(url, copy=tmp_path / "copy.db")).unreadable == []
+    async with coagent.connect(url) as ws:
+        assert [await (await ws.thread(name)).messages() for name in "abc"] == [[], ["b" * 200], ["c" * 200]]
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+async def test_whichever_entry_is_voided_no_task_gets_anothers_result_and_no_effect_repeats(concurrency):
+    async def work(ws, paid):
+        async def pay(id):
+            paid.append(id)
+
+        async def handle(claim):
+            async with claim.run() as run:
+                await run.effect("pay", pay, claim.task.id)
+            return f"result of {claim.task.id}"
+
+        await ws.board.work(handle, concurrency=concurrency, ttl=0.1, until_idle=True)
+
+    async def void(index):
+        rotten, paid = Rotten(f"memory://voiding-{concurrency}-{index}"), []
+        async with coagent.connect(rotten) as ws:
+            await ws.board.add_many([{"title": "Refund", "id": id, "backoff": 0} for id in "abcde"])
+            await work(ws, paid)
+        rotten.positions = [index % position(ws) + 1]
+        assert (await coagent.repair(rotten)).voided == rotten.positions
+        async with coagent.connect(rotten) as ws:
+            await work(ws, paid)
+            done = await ws.board.list("done")
+        assert [task.result for task in done] == [f"result of {task.id}" for task in done]
+        assert sorted(paid) == list("abcde")
+
+    await asyncio.gather(*map(void, range(40)))
+
+
+@pytest.mark.parametrize("says_goodbye", [True, False])
+async def test_a_refused_write_stays_refused_after_a_repair_or_else_is_named(workspace, says_goodbye):
+    rotten = Rotten(f"memory://{workspace}")
+    async with coagent.connect(rotten) as ws:
+        first = await ws.records.put("seat", "ann")
+        damaged = position(ws)
+        await ws.records.put("seat", "Ann", version=first.version)
+        with pytest.raises(coagent.VersionConflict):
+            await ws.records.put("seat", "bob")
+        if not says_goodbye:
+            ws._replica.stop(coagent.Unavailable("It has crashed."))
+    rotten.positions = [damaged]
+
+    repair = await coagent.repair(rotten)
+
+    assert (repair.dropped, repair.doubtful) == (1, [] if says_goodbye else [("record", "seat")])
+    assert ("seat" in (await read_all(rotten))["records"]) is not says_goodbye

@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import pytest
 
@@ -10,6 +10,12 @@ from tests.support import Wire, eventually
 
 SECRET = "zq-secret-7731"
 BULKY = SECRET * 10_000
+
+
+@pytest.fixture
+async def ws(workspace):
+    async with coagent.connect(f"memory://{workspace}") as ws:
+        yield ws
 
 
 async def finished(ws, id, result=None, **options):
@@ -336,3 +342,56 @@ async def test_erasing_an_expired_value_changes_nothing_else_for_those_who_slept
         case = await ws.case("profile")
         assert [(fact.value, fact.source) for fact in case.expired()["address"]] == [(None, "the form")]
         assert (case.facts(), len(case.notes())) == ({"phone": "555"}, 1)
+
+
+async def test_a_parent_stays_while_its_child_may_run(ws):
+    await finished(ws, "parent")
+    await ws.board.add("Part", id="child", parent="parent")
+
+    assert await ws.prune(older_than=0) == 0
+    with pytest.raises(coagent.InvalidState, match="'child' still needs"):
+        await ws.delete("task", "parent")
+    await (await ws.board.claim("child")).complete()
+    assert await ws.prune(older_than=0) == 2
+
+
+async def test_a_run_stays_while_the_task_or_run_around_it_may_enter_it_again(ws):
+    paid = []
+
+    async def pay(name):
+        async with ws.run(name) as run:
+            await run.effect("pay", paid.append, name)
+
+    async def handle(claim):
+        await pay("in a task")
+        async with claim.run() as run:
+            await run.ask("approve", "Go on?")
+
+    await ws.board.add("Refund", id="refund")
+    for is_last in (False, True):
+        await ws.board.work(handle, until_idle=True)
+        with suppress(RuntimeError):
+            async with ws.run("outer"):
+                await pay("in a run")
+                if not is_last:
+                    raise RuntimeError
+        if not is_last:
+            assert await ws.prune(older_than=0) == 0
+            await ws.runs.answer("refund", "approve", True)
+
+    assert paid == ["in a task", "in a run"]
+    assert await ws.prune(older_than=0) == 4
+
+
+async def test_a_task_that_owes_an_undo_is_deleted_only_after_its_run(ws):
+    await ws.board.add("Book", id="book")
+    async with await ws.board.claim() as claim:
+        async with claim.run() as run:
+            await run.effect("hold", abs, 1, undo=abs)
+        await claim.fail(retry=False)
+
+    with pytest.raises(coagent.InvalidState, match="undo"):
+        await ws.delete("task", "book")
+    await ws.delete("run", "book")
+    await ws.delete("task", "book")
+    assert await ws.board.list() == []

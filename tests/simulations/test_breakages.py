@@ -27,10 +27,10 @@ def no_fencing(patch):
 def no_dedupe(patch):
     apply_batch = fold._apply_batch
 
-    def apply_again(current, batch):
+    def apply_again(current, batch, apply_calls):
         if (row := current.state.writers.get(batch.writer)) and row.number == batch.number:
             row.number -= 1
-        apply_batch(current, batch)
+        apply_batch(current, batch, apply_calls)
 
     patch(fold, "_apply_batch", apply_again)
 
@@ -57,7 +57,7 @@ def edits_are_dropped_while_cut_off(patch):
 
 
 def no_outbox(patch):
-    patch(Outbox, "adopt", lambda _: [])
+    patch(Outbox, "adopt", lambda *_: [])
 
 
 def ignored_dependencies(patch):

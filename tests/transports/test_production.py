@@ -14,10 +14,12 @@ from pathlib import Path
 import nkeys
 import pytest
 
+import coagent
 from coagent_transports import BadAddress, BlobMissing, Denied, Unsuitable
 from coagent_transports.conformance import append_numbers, read_log
 from coagent_transports.local import LocalServer
 from coagent_transports.local.ports import Port
+from coagent_transports.protocol import Full
 
 CONFIGS = Path(__file__).parents[2] / "transports/configs"
 PASSWORDS = {"TENANT_A_PASSWORD": "secret-a", "TENANT_B_PASSWORD": "secret-b", "ADMIN_PASSWORD": "secret-c"}
@@ -25,7 +27,10 @@ PASSWORDS = {"TENANT_A_PASSWORD": "secret-a", "TENANT_B_PASSWORD": "secret-b", "
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
+    return make_certificate(tmp_path_factory.mktemp("tls"))
+
+
+def make_certificate(folder):
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test "
         "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
@@ -38,6 +43,7 @@ def certificate(tmp_path_factory):
 def shipped(config, folder, certificate, **variables):
     shutil.copytree(CONFIGS, folder / "shipped")
     server = LocalServer(folder, config=f"include ./shipped/{config}")
+    variables.setdefault("TENANT_BYTES", 2**26)
     variables |= PASSWORDS | {
         "NATS_LISTEN": f"127.0.0.1:{server.port}",
         "NATS_MONITOR": server.monitor_url.removeprefix("http://"),
@@ -92,6 +98,33 @@ async def test_one_tenant_can_neither_read_nor_write_anothers_workspace(connect,
     assert await a.get_blob("private") == b"of a"
 
 
+async def test_a_tenant_that_fills_its_quota_does_not_stop_another(
+    connect, nats_binary, tmp_path, certificate, tenant
+):
+    with shipped("server.conf", tmp_path, certificate, TENANT_BYTES=2**21) as server:
+        a, b = await connect(server.url, **tenant("a")), await connect(server.url, **tenant("b"))
+        with pytest.raises(Full):
+            await a.put_blob("large", os.urandom(2**22))
+        await b.put_blob("large", os.urandom(2**20))
+        assert len(await b.get_blob("large")) == 2**20
+
+
+async def test_the_variables_log_in_to_the_server_that_is_named_with_them(
+    server, certificate, monkeypatch, workspace
+):
+    login = {"NATS_USER": "tenant-a", "NATS_PASSWORD": "secret-a", "TLS_CA": str(certificate[0])}
+    for name, value in (login | {"URL": server.url}).items():
+        monkeypatch.setenv(f"COAGENT_{name}", value)
+
+    async with coagent.connect(workspace=workspace) as ws:
+        await ws.records.put("key", 1)
+    async with coagent.connect(workspace=workspace, user="tenant-b", password="secret-b") as ws:
+        assert await ws.records.get("key") is None
+    with pytest.raises(coagent.Refused, match="login"):
+        async with coagent.connect(server.url, tls_ca=certificate[0]):
+            pass
+
+
 async def test_an_account_without_jetstream_is_named(connect, server, certificate):
     with pytest.raises(Unsuitable, match="JetStream"):
         await connect(server.url, user="admin", password="secret-c", tls_ca=certificate[0])
@@ -119,6 +152,17 @@ async def test_a_client_certificate_logs_in_again_after_a_restart(
         server.start()
         assert await persist(transport.newest) == 0
     assert caplog.text == ""
+
+
+async def test_a_rotated_certificate_is_read_at_the_next_connection(connect, nats_binary, tmp_path, persist):
+    cert, key = make_certificate(tmp_path)
+    config = f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true }}'
+    with LocalServer(tmp_path, config=config) as server:
+        transport = await connect(server.url, tls_ca=cert, tls_cert=cert, tls_key=key)
+        make_certificate(tmp_path)
+        server.stop()
+        server.start()
+        assert await persist(transport.newest) == 0
 
 
 async def test_a_token_logs_in_as_an_option_or_in_the_url(connect, nats_binary, tmp_path):

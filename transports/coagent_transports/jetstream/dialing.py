@@ -27,7 +27,6 @@ class Dialer:
     def __init__(self, servers: Sequence[Server], options: NatsOptions) -> None:
         self.servers = list(servers)
         self._options = options
-        self._tls = options.tls or _tls_from_files(options)
         self._wants_tls = any(server.scheme == "tls" for server in servers)
         self._login = next((server for server in servers if server.user), servers[0])
         self._tls_names: dict[Server, str] = {}
@@ -35,13 +34,14 @@ class Dialer:
     async def dial(self) -> tuple[Server, Wire]:
         """Try the servers in order, without waiting long for one that is silent."""
         waiting = list(self.servers)
+        tls = self._options.tls or _tls_from_files(self._options)  # anew, since certificates are rotated
         attempts: dict[asyncio.Task[Wire], Server] = {}
         failures: list[TransportError] = []
         try:
             while waiting or attempts:
                 if waiting:
                     server = waiting.pop(0)
-                    attempts[asyncio.create_task(self._dial(server))] = server
+                    attempts[asyncio.create_task(self._dial(server, tls))] = server
                 patience = HEAD_START_SECONDS if waiting else None
                 done, _ = await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
                 for attempt in done:
@@ -70,7 +70,7 @@ class Dialer:
         self.servers.remove(server)
         self.servers.append(server)
 
-    async def _dial(self, server: Server) -> Wire:
+    async def _dial(self, server: Server, tls: ssl.SSLContext | None) -> Wire:
         wire = Wire()
         try:
             await wire.connect(
@@ -84,7 +84,7 @@ class Dialer:
                 max_outstanding_pings=MISSED_PINGS,
                 pending_size=0,
                 error_cb=wire.note_error,
-                tls=self._tls,
+                tls=tls,
                 tls_hostname=self._tls_names.get(server),
                 **self._secrets(server),
             )
@@ -121,12 +121,14 @@ def _read_credentials(path: str | os.PathLike[str]) -> RawCredentials:
 def _tls_from_files(options: NatsOptions) -> ssl.SSLContext | None:
     if not (options.tls_ca or options.tls_cert):
         return None
+    loading = f"tls_ca ({options.tls_ca})"
     try:
         context = ssl.create_default_context(cafile=options.tls_ca and os.fspath(options.tls_ca))
         if options.tls_cert:
+            loading = "tls_cert or tls_key"
             context.load_cert_chain(options.tls_cert, options.tls_key, password="")  # never prompt
     except OSError as error:
-        raise BadAddress(f"cannot load tls_ca, tls_cert or tls_key: {error.strerror}") from None
+        raise BadAddress(f"cannot load {loading}: {error.strerror}") from None
     return context
 
 
@@ -146,7 +148,12 @@ def _explain(error: Exception, server: Server, wire: Wire) -> TransportError:
     if isinstance(error, SecureConnWantedError):
         return Unsuitable(f"{server} does not offer TLS")
     if isinstance(error, ssl.SSLCertVerificationError):
-        return Denied(f"TLS with {server} failed: {text}. For a private authority, pass tls_ca")
+        advice = (
+            "Use a name that its certificate lists"
+            if "mismatch" in text
+            else "tls_ca (--tls-ca) must name the authority that signed its certificate"
+        )
+        return Denied(f"TLS with {server} failed: {text}. {advice}")
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return Denied(f"TLS with {server} failed: {text}")
     if isinstance(error, TimeoutError):
