@@ -29,7 +29,7 @@ def _locate(url: Url, workspace: str, nats: dict[str, Any]) -> tuple[Opener, str
     if url is None:
         url = os.environ.get("COAGENT_URL")
         if not (url and is_path(url)):  # a login is sent only to the server that was named along with it
-            nats = _from_environment(nats) | nats
+            nats = nats | _from_environment({name for name, value in nats.items() if value is not None})
         url = url or DEFAULT_URL
     if not isinstance(url, str | os.PathLike):
         raise InvalidValue(f"url must be a str or a Path, not {type(url).__name__}.")
@@ -52,9 +52,9 @@ def _locate(url: Url, workspace: str, nats: dict[str, Any]) -> tuple[Opener, str
     return partial(open_transport, place, workspace, options=options), file
 
 
-def _from_environment(given: dict[str, Any]) -> dict[str, str]:
+def _from_environment(given: set[str]) -> dict[str, str]:
     """Half of one login is never mixed with half of another."""
-    names = [name for group in (LOGIN, TLS) if given.keys().isdisjoint(group) for name in group]
+    names = [name for group in (LOGIN, TLS) if given.isdisjoint(group) for name in group]
     return {name: value for name in names if (value := os.environ.get(VARIABLES.get(name, "")))}
 
 

@@ -25,9 +25,13 @@ def lease_name(path: str) -> str:
 
 
 def _checkout(path: Path) -> Path | None:
-    """A submodule counts as part of the checkout around it."""
+    """The outermost, so that a folder covers the clones and submodules in it. A worktree stands alone."""
+    found = None
     for folder in (path, *path.parents):
-        git = folder / ".git"
-        if os.path.isdir(git) or (os.path.isfile(git) and b"/modules/" not in git.read_bytes()):
-            return folder
-    return None
+        if os.path.exists(git := folder / ".git"):
+            found = folder
+            if git.is_file():
+                gitdir = os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
+                if os.path.exists(folder / gitdir / "commondir"):
+                    break
+    return found

@@ -29,7 +29,7 @@ class Repair:
     replaced: list[str]  # blobs that were taken from the copy
     unreadable: list[tuple[str, str]]  # the kind and name of what is still damaged; `ws.delete` takes these
     dropped: int = 0  # later writes that built on the lost ones
-    doubtful: list[tuple[str, str]] = field(default_factory=list)  # may hold a write that had been refused
+    doubtful: list[tuple[str, str]] = field(default_factory=list)  # may differ from what writers were told
 
 
 async def repair(opener: Opener, timeout: float, copy: str | os.PathLike[str] | None) -> Repair:

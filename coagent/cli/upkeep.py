@@ -80,7 +80,7 @@ async def repair(copy: str | None) -> Output:
         lost = {"Voided entries": done.voided, "Later writes dropped": done.dropped or None}
         yield from details(lost | {"Replaced blobs": done.replaced})
         if done.doubtful:
-            yield from heading("Check these, which may hold a write that had been refused")
+            yield from heading("Check these, which may differ from what their writers were told")
             yield from table(("kind", "name"), done.doubtful)
         if done.unreadable:
             yield from heading("Still unreadable")

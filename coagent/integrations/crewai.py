@@ -3,10 +3,11 @@
 import inspect
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Lock
+from types import FrameType
 from typing import Any, Self
 
 from crewai.flow import Flow
@@ -36,37 +37,45 @@ class _Place:
 
 
 Places = dict[tuple[Workspace, str], _Place]
-_of_objects: dict[int, Places] = {}  # flows and pauses cannot be hashed
+_of_objects: dict[int, tuple[weakref.ref[Any], Places]] = {}  # flows and pauses cannot be hashed
 _of_context: ContextVar[Places | None] = ContextVar("coagent.crewai.places", default=None)
 
 
 def _places_of(owner: object) -> Places:
-    if id(owner) not in _of_objects:
-        weakref.finalize(owner, _of_objects.pop, id(owner), None)
-    return _of_objects.setdefault(id(owner), {})
+    key = id(owner)
+    return _of_objects.setdefault(key, (weakref.ref(owner, lambda _: _of_objects.pop(key, None)), {}))[1]
 
 
-def _calling_flow(*, loading: bool) -> Places | None:
-    """The places of the flow whose code has called the persistence.
+def _calling_flows() -> Iterator[tuple[Flow[Any], FrameType]]:
+    """Innermost first.
 
     One persistence serves every instance of a flow's class, and only the stack says which of them calls.
     Taking one for another would let it overwrite a save that it never saw.
     """
     frame = inspect.currentframe()
-    frame = frame and frame.f_back
-    while frame and isinstance(frame.f_locals.get("self"), FlowPersistence):
-        frame = frame.f_back
-    if frame is None or (loading and not frame.f_globals.get("__name__", "").startswith("crewai.")):
-        return None  # a look at the stored state does not bring a flow up to date
-    flow = frame.f_locals.get("flow_instance", frame.f_locals.get("self"))
-    if not isinstance(flow, Flow):
-        return None
-    places = _places_of(flow)
-    for pause in (flow.pending_feedback, *frame.f_locals.values()):
-        if isinstance(pause, PendingFeedbackContext):  # `from_pending` loads before there is a flow
-            for key, place in _of_objects.get(id(pause), {}).items():
-                places.setdefault(key, place)
-    return places
+    while frame := frame and frame.f_back:
+        if isinstance(flow := frame.f_locals.get("self"), Flow):
+            yield flow, frame
+
+
+def _of_loader() -> Places | None:
+    """A mere look at the stored state does not bring a flow up to date."""
+    flow, frame = next(_calling_flows(), (None, None))
+    return _places_of(flow) if frame and frame.f_code.co_name == "kickoff_async" else None
+
+
+def _of_saver(flow_id: str, state: object) -> Places | None:
+    for flow, frame in _calling_flows():
+        if flow.flow_id == flow_id:
+            places = _places_of(flow)
+            for pause in (flow.pending_feedback, *frame.f_locals.values()):
+                if isinstance(pause, PendingFeedbackContext):  # `from_pending` loads before there is a flow
+                    places |= _places_of(pause) | places
+            return places
+    for reference, places in list(_of_objects.values()):
+        if isinstance(owner := reference(), Flow) and owner.state is state:
+            return places
+    return None
 
 
 def _note_in_context(key: tuple[Workspace, str], place: _Place) -> _Place:
@@ -94,7 +103,7 @@ class CoagentFlowPersistence(FlowPersistence):
         """A thread needs no setting up."""
 
     def save_state(self, flow_uuid: str, method_name: str, state_data: dict[str, Any] | BaseModel) -> None:
-        self._save(flow_uuid, method_name, state=_plain(state_data))
+        self._save(flow_uuid, method_name, state_data, state=_plain(state_data))
 
     def load_state(self, flow_uuid: str) -> dict[str, Any] | None:
         saved, _ = self._load(flow_uuid)
@@ -103,7 +112,9 @@ class CoagentFlowPersistence(FlowPersistence):
     def save_pending_feedback(
         self, flow_uuid: str, context: PendingFeedbackContext, state_data: dict[str, Any] | BaseModel
     ) -> None:
-        self._save(flow_uuid, context.method_name, state=_plain(state_data), pending=context.to_dict())
+        self._save(
+            flow_uuid, context.method_name, state_data, state=_plain(state_data), pending=context.to_dict()
+        )
 
     def load_pending_feedback(self, flow_uuid: str) -> tuple[dict[str, Any], PendingFeedbackContext] | None:
         saved, id = self._load(flow_uuid)
@@ -114,7 +125,7 @@ class CoagentFlowPersistence(FlowPersistence):
         return saved["state"], pause
 
     def clear_pending_feedback(self, flow_uuid: str) -> None:
-        self._save(flow_uuid, "clear_pending_feedback", pending=None)
+        self._save(flow_uuid, "clear_pending_feedback", None, pending=None)
 
     def _key(self, flow: str) -> tuple[Workspace, str]:
         return self._loop.ws, self.prefix + flow
@@ -126,15 +137,15 @@ class CoagentFlowPersistence(FlowPersistence):
 
         found = self._loop.block(read)
         place = _Place(found.id if found else None)
-        if (places := _calling_flow(loading=True)) is None:
+        if (places := _of_loader()) is None:
             _note_in_context(self._key(flow), place)
         else:
             places[self._key(flow)] = place
         return found.copy_of_state() if found else {}, place.save
 
-    def _save(self, flow: str, label: str, **parts: Any) -> None:
+    def _save(self, flow: str, label: str, source: object, **parts: Any) -> None:
         key = self._key(flow)
-        if (places := _calling_flow(loading=False)) is None:
+        if (places := _of_saver(flow, source)) is None:
             place = (_of_context.get() or {}).get(key) or _note_in_context(key, _Place())
         else:
             place = places.setdefault(key, _Place())

@@ -116,12 +116,12 @@ class MergeTask(Command):
 
     spec: TaskSpec
     author: str
-    writer: int = 0  # with the serial, tells a repeat even after the task has been pruned
+    nonce: int = 0  # its writer's. With the serial, it tells a repeat even after the task has been pruned
     serial: int = 0
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         known, spec = fold.state.board.tasks, self.spec
-        if origin := fold.state.writers.get(self.writer):
+        if origin := fold.state.writers.get(fold.state.nonces.get(self.nonce, 0)):
             if self.serial <= origin.merged_tasks:
                 return None
             origin.merged_tasks = self.serial

@@ -26,11 +26,10 @@ class Replay:
             return [self._guess(fold, call) for call in calls]
         claimed, outcomes = iter(receipt.claimed), list[Outcome]()
         for call, told in zip(calls, receipt.outcomes, strict=True):
-            is_take = isinstance(call.command, claims.Take)
-            if told == REFUSED or (is_take and not told):
+            if told == REFUSED or (not told and isinstance(call.command, claims.Take | runs.Answer)):
                 outcomes.append(_SKIPPED)
                 continue
-            if is_take:
+            if isinstance(call.command, claims.Take):
                 call = replace(call, command=replace(call.command, id=next(claimed)))
             outcomes.append(self._repeat(fold, call, told))
             self.dropped += isinstance(outcomes[-1], Refusal)
@@ -38,16 +37,10 @@ class Replay:
 
     def _repeat(self, fold: Fold, call: wire.Call, told: int) -> Outcome:
         command, state = call.command, fold.state
-        if isinstance(command, runs.Own | runs.Record):
-            # A journal is kept even where its owner's lease is lost, or its effects would happen again.
-            id, seed = (
-                (command.names[0], command.seed)
-                if isinstance(command, runs.Own)
-                else (command.run, self._seed + state.position.to_bytes(8))
-            )
-            state.runs.setdefault(id, RunRow(seed, bytearray(), fold.agent, fold.time))
-            if isinstance(command, runs.Record):
-                return command.apply(fold, call.fence)
+        if isinstance(command, runs.Record):
+            return self._keep(fold, command)
+        if isinstance(command, runs.Own):
+            state.runs.setdefault(command.names[0], RunRow(command.seed, bytearray(), fold.agent, fold.time))
         if isinstance(command, claims.Take | leases.Acquire | records.Put):
             # Later calls name it by its number.
             if state.counter >= told and not isinstance(command, records.Put):
@@ -55,12 +48,24 @@ class Replay:
             state.counter = max(state.counter, told - 1)
         return apply_call(fold, call)
 
+    def _keep(self, fold: Fold, record: runs.Record) -> Outcome:
+        """A journal is kept even where its owner's lease is lost, or its effects would happen again."""
+        if record.run not in fold.state.runs:
+            seed = self._seed + fold.state.position.to_bytes(8)
+            fold.state.runs[record.run] = RunRow(seed, bytearray(), fold.agent, fold.time)
+            self.doubtful["run", record.run] = None  # its keys are new
+        return record.apply(fold, ())
+
     def _guess(self, fold: Fold, call: wire.Call) -> Outcome:
         """For a writer's last batch, if it never said goodbye."""
         if isinstance(call.command, claims.Take):
             return _SKIPPED
-        before, outcome = len(fold.changes), apply_call(fold, call)
-        if not isinstance(call.command, documents.Edit | planning.MergeTask):  # those are never refused
+        before, command = len(fold.changes), call.command
+        if isinstance(command, runs.Record) and command.starts_effect:  # at worst, a person is asked
+            outcome = self._keep(fold, command)
+        else:
+            outcome = apply_call(fold, call)
+        if not isinstance(command, documents.Edit | planning.MergeTask):  # those are never refused
             changes = fold.changes[before:]
             self.doubtful |= {(c.kind, c.name): None for c in changes if c.kind in _KEPT_KINDS}
         return outcome

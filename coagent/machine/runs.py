@@ -160,7 +160,7 @@ def time_out(fold: Fold, id: str) -> None:
 
 
 class Answer(Command):
-    """The first answer wins, and a later one changes nothing."""
+    """The first answer wins, and gives 1. A later one changes nothing."""
 
     run: str
     name: str
@@ -183,10 +183,11 @@ class Answer(Command):
 
     def apply(self, fold: Fold, fence: tuple[int, ...]) -> Outcome:
         wait = (fold.state.runs[self.run].waits or {})[self.name]
-        if wait.status == "open":
-            wait.answer, wait.answered_by = fold.state.bulk.keep(self.answer), fold.agent
-            _close(fold, self.run, self.name, wait, "answered")
-        return None
+        if wait.status != "open":
+            return None
+        wait.answer, wait.answered_by = fold.state.bulk.keep(self.answer), fold.agent
+        _close(fold, self.run, self.name, wait, "answered")
+        return 1
 
 
 class Reject(Command):

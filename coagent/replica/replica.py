@@ -182,7 +182,7 @@ class Replica:
     def merge_task(self, spec: TaskSpec, subject: object) -> None:
         with self._merging:  # serials must enter the log in order
             self._merged_tasks += 1
-            self.merge(MergeTask(spec, self.agent, self.writer.id, self._merged_tasks), subject)
+            self.merge(MergeTask(spec, self.agent, self.writer.nonce, self._merged_tasks), subject)
 
     def merge_encoded(self, data: bytes, subject: object) -> None:
         with self._merging:

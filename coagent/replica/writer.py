@@ -65,7 +65,7 @@ class Writer:
         self._room = min(BATCH_BYTES, transport.max_entry - wire.FRAMING)
         self._queue: deque[Pending] = deque()
         self._batch: list[Pending] = []
-        self._nonce = random.getrandbits(63)
+        self.nonce = random.getrandbits(63)
         self._number = 0  # of the last batch that may have been sent
         self._last_part = self._folded = True
         self._wake: asyncio.Future[None] | None = None
@@ -127,7 +127,7 @@ class Writer:
     def confirm(self, state: State) -> bool:
         """Settle the batch in flight, if the state shows what became of it."""
         if not self.id:
-            self.id, self._number = state.nonces.get(self._nonce, 0), 0
+            self.id, self._number = state.nonces.get(self.nonce, 0), 0
             if not self.id:
                 return False
         elif (row := state.writers.get(self.id)) is None:
@@ -162,7 +162,7 @@ class Writer:
                 pending.fail(
                     Indeterminate("This connection was away too long to learn the outcome. Read it.")
                 )
-        self._batch, self.id, self._nonce = [], 0, self._random.getrandbits(63)
+        self._batch, self.id, self.nonce = [], 0, self._random.getrandbits(63)
 
     async def run(self) -> None:
         while True:
@@ -173,7 +173,7 @@ class Writer:
                 if self.id:
                     await self._send_batch()
                 else:
-                    await self._deliver(wire.frame(wire.Open(self._nonce, self._agent, self.voided)))
+                    await self._deliver(wire.frame(wire.Open(self.nonce, self._agent, self.voided)))
             except _NotSent:
                 self._take_back()
                 await asyncio.sleep(RETRY)

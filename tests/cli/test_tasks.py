@@ -120,7 +120,7 @@ def test_a_list_says_when_it_is_only_a_page(cli, ws):
     assert len(cli("task list --limit 0").splitlines()) == 121
 
 
-@pytest.mark.parametrize("layout", ["no checkout", "submodule", "from outside"])
+@pytest.mark.parametrize("layout", ["no checkout", "submodule", "clone", "from outside"])
 def test_one_file_has_one_name_wherever_its_agents_stand(cli, tmp_path, monkeypatch, layout):
     (tmp_path / ".git").rmdir()
     (inner := tmp_path / "project" / "inner").mkdir(parents=True)
@@ -128,6 +128,8 @@ def test_one_file_has_one_name_wherever_its_agents_stand(cli, tmp_path, monkeypa
         (inner.parent / ".git").mkdir()
     if layout == "submodule":
         (inner / ".git").write_text("gitdir: ../.git/modules/inner\n")
+    if layout == "clone":
+        (inner / ".git").mkdir()
     monkeypatch.setenv("COAGENT_URL", str(tmp_path / "state.db"))
     for id in "ab":
         cli("task add Edit --id", id)
@@ -136,3 +138,12 @@ def test_one_file_has_one_name_wherever_its_agents_stand(cli, tmp_path, monkeypa
     cli("task claim a --agent ann --reserve app.py")
     monkeypatch.chdir(tmp_path if layout == "from outside" else inner.parent)
     assert "held by 'ann'" in cli.error("task claim b --reserve", inner / "app.py")
+
+
+def test_a_worktree_names_its_files_as_the_checkout_does(cli, tmp_path):
+    (gitdir := tmp_path / ".git/worktrees/side").mkdir(parents=True)
+    (gitdir / "commondir").write_text("../..\n")
+    (tmp_path / "side").mkdir()
+    (tmp_path / "side/.git").write_text(f"gitdir: {gitdir}\n")
+    cli("task add Edit")
+    assert cli.json("task claim --reserve side/app.py")["reserved"] == ["app.py"]

@@ -207,23 +207,31 @@ def test_a_flow_may_save_by_hand_and_through_several_persistences(ws):
         def save_state(self, flow_uuid, method_name, state_data):
             super().save_state(flow_uuid, method_name.upper(), state_data)
 
+    def save(flow, label):
+        CoagentFlowPersistence(ws).save_state(flow.flow_id, label, flow.state)
+
     class Mixed(Flow):
         @start()
         @persist(CoagentFlowPersistence(ws))
         def begin(self):
-            CoagentFlowPersistence(ws).save_state(self.flow_id, "by hand", self.state)
+            save(self, "by hand")
+            other = CoagentFlowPersistence(ws)
+            other.save_state("profile", "visit", other.load_state("profile") | {"visits": 1})
 
         @listen(begin)
         @persist(Logged(ws))
         def end(self):
             pass
 
+    CoagentFlowPersistence(ws).save_state("profile", "seed", {"id": "profile"})
     (flow := Mixed()).kickoff()
+    save(flow, "afterwards")
 
     assert [save["label"] for save in ws.thread(f"crewai/{flow.flow_id}").messages()] == [
         "by hand",
         "begin",
         "END",
+        "afterwards",
     ]
 
 

@@ -262,3 +262,20 @@ async def test_a_task_that_is_sent_again_from_an_outbox_does_not_run_again_after
 
     async with coagent.connect(url, workspace) as ws:
         assert [task.title for task in await ws.board.list()] == ["Never sent"]
+
+
+async def test_an_outbox_from_before_a_rollback_does_not_hide_the_next_writers_tasks(tmp_path):
+    live, backup = tmp_path / "live.db", tmp_path / "backup.db"
+    async with coagent.connect(live):
+        pass
+    shutil.copy(live, backup)
+    with pytest.raises(coagent.CoagentError):
+        async with coagent.connect(live) as ws:
+            ws.board.add_nowait("Old")
+            ws._replica.stop(coagent.Unavailable("It has crashed."))
+    shutil.copy(backup, live)
+
+    async with coagent.connect(live) as ws:
+        ws.board.add_nowait("New")
+        await ws.flush()
+        assert [task.title for task in await ws.board.list()] == ["Old", "New"]

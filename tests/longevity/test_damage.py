@@ -372,3 +372,41 @@ async def test_a_refused_write_stays_refused_after_a_repair_or_else_is_named(wor
 
     assert (repair.dropped, repair.doubtful) == (1, [] if says_goodbye else [("record", "seat")])
     assert ("seat" in (await read_all(rotten))["records"]) is not says_goodbye
+
+
+async def test_after_a_repair_a_losing_answer_does_not_win(workspace):
+    async def handle(claim):
+        async with claim.run() as run:
+            return await run.ask("approve", "Refund?")
+
+    rotten = Rotten(f"memory://{workspace}")
+    async with coagent.connect(rotten) as ws:
+        await ws.board.add("Refund", id="refund")
+        await ws.board.work(handle, until_idle=True)
+        await ws.runs.answer("refund", "approve", False)
+        damaged = position(ws)
+        await ws.runs.answer("refund", "approve", True)
+    rotten.positions = [damaged]
+
+    await coagent.repair(rotten)
+
+    async with coagent.connect(rotten) as ws:
+        assert [question.name for question in await ws.runs.questions()] == ["approve"]
+
+
+async def test_a_repair_keeps_the_intent_of_an_effect_whose_process_died_in_it(workspace):
+    async def die():
+        asyncio.get_running_loop().call_soon(ws._replica.stop, coagent.Unavailable("It has crashed."))
+        await asyncio.Event().wait()
+
+    rotten = Rotten(f"memory://{workspace}")
+    with pytest.raises(coagent.CoagentError):
+        async with coagent.connect(rotten) as ws, ws.run("refund") as run:
+            damaged = position(ws)
+            await run.effect("pay", die)
+    rotten.positions = [damaged]
+
+    assert (await coagent.repair(rotten)).doubtful == [("run", "refund")]
+
+    async with coagent.connect(rotten) as ws:
+        assert [step.status for step in (await ws.runs.get("refund")).steps] == ["unknown"]

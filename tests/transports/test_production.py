@@ -116,7 +116,7 @@ async def test_the_variables_log_in_to_the_server_that_is_named_with_them(
     for name, value in (login | {"URL": server.url}).items():
         monkeypatch.setenv(f"COAGENT_{name}", value)
 
-    async with coagent.connect(workspace=workspace) as ws:
+    async with coagent.connect(workspace=workspace, user=None, tls_ca=None) as ws:
         await ws.records.put("key", 1)
     async with coagent.connect(workspace=workspace, user="tenant-b", password="secret-b") as ws:
         assert await ws.records.get("key") is None

@@ -70,6 +70,8 @@ class Checkpoints:
     async def get(self, config: RunnableConfig, fresh: bool = True) -> CheckpointTuple | None:
         thread_id, ns, id = _place(config)
         journal = self._journal(thread_id)
+        if run_of(config, self._salt) and not ns:
+            await journal.settle()
 
         async def load() -> CheckpointTuple | None:
             if (saved := await journal.find(ns, id)) is None:
@@ -196,7 +198,8 @@ class Checkpoints:
             for slot, (channel, value) in enumerate(writes)
         ]
         judge = Judge(run, partial(against_writes, journal, config, id, run))
-        await journal.append([Written(ns, id, cut)], judge if run and not ns else None)
+        is_judged = run and not ns and any(write.is_progress for write in cut)
+        await journal.append([Written(ns, id, cut)], judge if is_judged else None)
 
     async def copy(self, source_id: str, target_id: str) -> None:
         source = self._journal(source_id)

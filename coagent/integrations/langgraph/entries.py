@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from langgraph.checkpoint.base import writes_sort_key
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -22,6 +23,11 @@ class Write(Struct, array_like=True):
     channel: str
     value: Value
     run: int = 0  # tells concurrent runs apart
+
+    @property
+    def is_progress(self) -> bool:
+        """A note that a task has stopped may land after its caller has gone on to resume it."""
+        return self.channel not in (INTERRUPT, ERROR)
 
 
 class Past(Struct, array_like=True):
@@ -104,7 +110,7 @@ class Index:
         for write in entry.writes:
             if write.slot < 0 or (write.task, write.slot) not in known:
                 known[write.task, write.slot] = write
-                writers[write.run] += 1
+                writers[write.run] += write.is_progress
 
     def writes(self, ns: str, id: str) -> list[Write]:
         place = ns, id

@@ -29,6 +29,7 @@ CACHE_BYTES = 16 * MIB  # of pieces, or a few times the largest value if that is
 ENTRY_BYTES = 2000  # what an entry takes in memory, roughly
 MOST_ENTRIES = 20_000  # added before the index is begun again from the end
 APPEND_BYTES = 8 * MIB
+QUIET_SECONDS, SETTLING_ROUNDS = 0.02, 50
 
 
 class Head(NamedTuple):
@@ -56,6 +57,7 @@ class Journal:
         self._ws, self._key = ws, PREFIX + quote(thread_id, safe="")
         self._lock = asyncio.Lock()
         self._waiting: dict[object, tuple[object, Sequence[Entry], Judge | None]] = {}
+        self._appends = 0
         self._version: int | None = None
         self._head = Head("")
         self.pieces = Pieces()
@@ -121,6 +123,15 @@ class Journal:
                 if record and record.value["edition"] == self._head.edition:
                     raise NotFound("thread", str(missing)) from None
 
+    async def settle(self) -> None:
+        """A stream tells of an interrupt while its checkpoints are still being stored, one after another."""
+        seen = self._appends
+        for _ in range(SETTLING_ROUNDS):
+            if not (self._waiting or self._lock.locked()) and seen == self._appends:
+                return
+            seen = self._appends
+            await asyncio.sleep(QUIET_SECONDS)
+
     async def run(self, job: Callable[[], Awaitable[T]], *, fresh: bool = True) -> T:
         """The methods below, except `append`, are for such jobs."""
         async with self._lock:
@@ -153,6 +164,7 @@ class Journal:
         The judge is asked about the very state that the write lands on, and its objection is raised.
         """
         ticket, fence = object(), fences.ambient.get()
+        self._appends += 1
         self._waiting[ticket] = fence, entries, judge
         try:
             await asyncio.sleep(0)  # the graph starts a checkpoint and its tasks' writes together

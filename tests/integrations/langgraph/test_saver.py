@@ -392,6 +392,17 @@ async def test_of_two_answers_to_one_interrupt_the_one_that_is_not_refused_is_ke
     assert texts((await graphs[0].aget_state(CHAT)).values) == texts(winner)
 
 
+@both_channels
+async def test_a_run_may_be_resumed_as_soon_as_its_stream_tells_of_the_interrupt(ws, schema):
+    graph = one_node(CoagentSaver(ws), schema, lambda _: {"messages": [interrupt("Refund?")]})
+
+    async for chunk in graph.astream({"messages": ["Help"]}, CHAT, durability="sync"):
+        if "__interrupt__" in chunk:
+            result = await graph.ainvoke(Command(resume="yes"), CHAT)
+
+    assert texts(result) == texts((await graph.aget_state(CHAT)).values) == ["Help", "yes"]
+
+
 async def test_of_runs_that_start_together_each_keeps_its_turn_or_raises(ws):
     graphs = [one_node(CoagentSaver(ws))] * 2 + [one_node(CoagentSaver(ws))]
     runs = [graph.ainvoke({"messages": [turn]}, CHAT) for graph, turn in zip(graphs, "ABC", strict=True)]

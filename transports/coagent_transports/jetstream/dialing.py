@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class Dialer:
     def __init__(self, servers: Sequence[Server], options: NatsOptions) -> None:
         self.servers = list(servers)
         self._options = options
+        self._tls = options.tls or _tls_from_files(options)
         self._wants_tls = any(server.scheme == "tls" for server in servers)
         self._login = next((server for server in servers if server.user), servers[0])
         self._tls_names: dict[Server, str] = {}
@@ -34,14 +36,15 @@ class Dialer:
     async def dial(self) -> tuple[Server, Wire]:
         """Try the servers in order, without waiting long for one that is silent."""
         waiting = list(self.servers)
-        tls = self._options.tls or _tls_from_files(self._options)  # anew, since certificates are rotated
+        with suppress(BadAddress):  # a rotation may be half done
+            self._tls = self._options.tls or _tls_from_files(self._options)
         attempts: dict[asyncio.Task[Wire], Server] = {}
         failures: list[TransportError] = []
         try:
             while waiting or attempts:
                 if waiting:
                     server = waiting.pop(0)
-                    attempts[asyncio.create_task(self._dial(server, tls))] = server
+                    attempts[asyncio.create_task(self._dial(server))] = server
                 patience = HEAD_START_SECONDS if waiting else None
                 done, _ = await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
                 for attempt in done:
@@ -70,7 +73,7 @@ class Dialer:
         self.servers.remove(server)
         self.servers.append(server)
 
-    async def _dial(self, server: Server, tls: ssl.SSLContext | None) -> Wire:
+    async def _dial(self, server: Server) -> Wire:
         wire = Wire()
         try:
             await wire.connect(
@@ -84,7 +87,7 @@ class Dialer:
                 max_outstanding_pings=MISSED_PINGS,
                 pending_size=0,
                 error_cb=wire.note_error,
-                tls=tls,
+                tls=self._tls,
                 tls_hostname=self._tls_names.get(server),
                 **self._secrets(server),
             )
