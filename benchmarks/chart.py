@@ -30,8 +30,11 @@ def draw(rows: Sequence[Row], results: Results, path: Path) -> None:
             axes.hlines(
                 y, min(verdict.ratios), max(verdict.ratios), color="black", lw=0.8, label="min to max"
             )
-            axes.vlines(factor, y - BAR / 2, y + BAR / 2, color="#c00000", label="goal")
-            caption = f"  {number(ratio)}x{'' if verdict.met else ', missed'}"
+            if verdict.factor:
+                axes.vlines(factor, y - BAR / 2, y + BAR / 2, color="#c00000", label="goal")
+            misses = [other for other in verdicts if other.store == verdict.store and other.met is False]
+            remark = ", missed" if verdict in misses else ", misses another goal" if misses else ""
+            caption = f"  {number(ratio)}x{remark}"
             axes.text(max(factor, *verdict.ratios), y, caption, va="center", fontsize=8)
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -1,6 +1,7 @@
 """One hot record and one lease, beside Redis. Its async client and its faster blocking one both run."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -12,11 +13,20 @@ from benchmarks.rows import Beats, Peer, Row, Sample, Trial, check
 
 POLL = 0.001  # of redis-py's lock, whose default is 0.1 s
 
+CHECKED_HOLDS, CHECKED_SECONDS = 20, 0.002
+
+
+def held_for(seconds: float) -> tuple[float, float]:
+    start = now()
+    if seconds:
+        time.sleep(seconds)
+    return start, now()
+
 
 class Calls(NamedTuple):
     update: Callable[[], Awaitable[Any]]
     total: Callable[[], Awaitable[Any]]
-    hold: Callable[[], Awaitable[tuple[float, float]]]  # gives two moments at which it held the lease
+    hold: Callable[[float], Awaitable[tuple[float, float]]]  # for that long; gives its first and last moment
 
 
 Client = Callable[[Trial], AbstractAsyncContextManager[Calls]]
@@ -27,9 +37,9 @@ async def ours(trial: Trial) -> AsyncIterator[Calls]:
     async def total() -> Any:
         return record.value if (record := await ws.records.get("hot")) else 0
 
-    async def hold() -> tuple[float, float]:
+    async def hold(seconds: float) -> tuple[float, float]:
         async with ws.lease("lease"):
-            return now(), now()
+            return held_for(seconds)
 
     async with trial.connect() as ws:
         yield Calls(partial(ws.records.update, "hot", lambda value: value + 1, default=0), total, hold)
@@ -44,13 +54,26 @@ async def async_redis(trial: Trial) -> AsyncIterator[Calls]:
         pipe.multi()
         pipe.set("hot", value + 1)
 
-    async def hold() -> tuple[float, float]:
+    async def hold(seconds: float) -> tuple[float, float]:
         async with lock:
-            return now(), now()
+            return held_for(seconds)
 
     async with Redis.from_url(trial.url) as redis:
         lock = redis.lock("lease", timeout=30, sleep=POLL)
         yield Calls(partial(redis.transaction, add_one, "hot"), partial(redis.get, "hot"), hold)
+
+
+@asynccontextmanager
+async def queued_redis(trial: Trial) -> AsyncIterator[Calls]:
+    """A process's own callers take turns, rather than spoil each other's transactions."""
+
+    async def update() -> None:
+        async with turn:
+            await calls.update()
+
+    turn = asyncio.Lock()
+    async with async_redis(trial) as calls:
+        yield calls._replace(update=update)
 
 
 @asynccontextmanager
@@ -68,9 +91,9 @@ async def blocking_redis(trial: Trial) -> AsyncIterator[Calls]:
     async def total() -> Any:
         return redis.get("hot")
 
-    async def hold() -> tuple[float, float]:
+    async def hold(seconds: float) -> tuple[float, float]:
         with lock:
-            return now(), now()
+            return held_for(seconds)
 
     with Redis.from_url(trial.url) as redis:
         lock = redis.lock("lease", timeout=30, sleep=POLL)
@@ -105,21 +128,25 @@ def hot_record(client: Client, agents: int, trial: Trial) -> Sample:
     return {"updates/s": len(waits) / seconds, WORST: max(waits) * 1000}
 
 
-async def holder(client: Client, trial: Trial) -> list[tuple[float, float]]:
+async def holder(client: Client, trial: Trial) -> tuple[list[tuple[float, float]], ...]:
+    """The timed holds, then longer ones, in which an overlap cannot hide."""
     async with client(trial) as calls:
-        await calls.hold()
+        await calls.hold(0)
         await meet()
-        end, holds = now() + trial.seconds, [await calls.hold()]
+        end, holds = now() + trial.seconds, [await calls.hold(0)]
         while now() < end:
-            holds.append(await calls.hold())
+            holds.append(await calls.hold(0))
         await meet()
-    return holds
+        longer = [await calls.hold(CHECKED_SECONDS) for _ in range(CHECKED_HOLDS)]
+        await meet()
+    return holds, longer
 
 
 def lease(client: Client, trial: Trial) -> Sample:
     reports = together(*[partial(holder, client, trial)] * 4)
-    holds = sorted((*hold, process) for process, report in enumerate(reports) for hold in report)
-    check(all(before[1] <= after[0] for before, after in pairwise(holds)), "no two hold the lease at once")
+    holds = sorted((*hold, process) for process, (timed, _) in enumerate(reports) for hold in timed)
+    every = sorted(hold for timed, longer in reports for hold in (*timed, *longer))
+    check(all(before[1] <= after[0] for before, after in pairwise(every)), "no two hold the lease at once")
     handovers = sum(before[2] != after[2] for before, after in pairwise(holds))
     seconds = holds[-1][1] - holds[0][0]
     return {"handovers/s": handovers / seconds, "grants/s": len(holds) / seconds}
@@ -127,6 +154,7 @@ def lease(client: Client, trial: Trial) -> Sample:
 
 WORST = "ms, worst wait"
 WATCH, LOCK = ("Redis WATCH, async", "Redis WATCH, blocking"), ("Redis lock, async", "Redis lock, blocking")
+CROWDED = (WATCH[0], "Redis WATCH, one at a time in each process")
 ROWS = [
     Row(
         "hot-1",
@@ -142,8 +170,11 @@ ROWS = [
         "hot-16",
         "Update one hot record, 8 processes x 16",
         partial(hot_record, ours, 16),
-        (Peer(WATCH[0], "redis", partial(hot_record, async_redis, 16)),),
-        (Beats(2, WATCH[:1]), Beats(1, WATCH[:1], WORST)),
+        (
+            Peer(CROWDED[0], "redis", partial(hot_record, async_redis, 16)),
+            Peer(CROWDED[1], "redis", partial(hot_record, queued_redis, 16)),
+        ),
+        (Beats(2, CROWDED), Beats(1, CROWDED, WORST)),
     ),
     Row(
         "lease",

@@ -14,7 +14,7 @@ def extend(messages: list[Any], writes: Any) -> list[Any]:
     return [*messages, *(message for write in writes for message in write)]
 
 
-async def converse(saver: Any, trial: Trial, delta: bool, blocking: bool) -> float:
+async def converse(saver: Any, trial: Trial, delta: bool, blocking: bool, reader: Any = None) -> float:
     from langchain_core.messages import AIMessage
     from langgraph.channels.delta import DeltaChannel
     from langgraph.graph import END, START, StateGraph, add_messages
@@ -49,6 +49,7 @@ async def converse(saver: Any, trial: Trial, delta: bool, blocking: bool) -> flo
     else:
         await graph.ainvoke({"turn": 0}, config, durability="sync")
     seconds = now() - start
+    graph = builder.compile(checkpointer=reader or saver)
     state = graph.get_state(config) if blocking else await graph.aget_state(config)
     check([message.content for message in state.values["messages"]] == said, "the saver has every message")
     return seconds * 1000 / len(said)
@@ -58,7 +59,8 @@ async def ours(trial: Trial, delta: bool) -> Sample:
     from coagent.integrations.langgraph import CoagentSaver
 
     async with trial.connect() as ws:
-        per_turn = await converse(CoagentSaver(ws), trial, delta, blocking=False)
+        # A second saver has none of the first one's pieces in memory.
+        per_turn = await converse(CoagentSaver(ws), trial, delta, False, reader=CoagentSaver(ws))
     return {PER_TURN: per_turn, STORED: trial.megabytes_stored()}
 
 
@@ -91,7 +93,7 @@ def row(name: str, channel: str, delta: bool, size: AtMost | Beats) -> Row:
         Peer(FLOORS[0], "sqlite", side(in_memory, blocking=False)),
         Peer(FLOORS[1], "sqlite", side(in_memory, blocking=True)),
     )
-    goals = (Beats(2, (SAVER,), floors=FLOORS), size)
+    goals = (Beats(None, (SAVER,)), Beats(2, (SAVER,), floors=FLOORS), size)
     return Row(name, f"LangGraph, 1,000 turns of 1 kB, {channel}", side(ours), peers, goals)
 
 
