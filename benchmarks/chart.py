@@ -33,7 +33,7 @@ def draw(rows: Sequence[Row], results: Results, path: Path) -> None:
             if verdict.factor:
                 axes.vlines(factor, y - BAR / 2, y + BAR / 2, color="#c00000", label="goal")
             misses = [other for other in verdicts if other.store == verdict.store and other.met is False]
-            remark = ", missed" if verdict in misses else ", misses another goal" if misses else ""
+            remark = "" if not misses else ", misses another goal" if verdict.met else ", missed"
             caption = f"  {number(ratio)}x{remark}"
             axes.text(max(factor, *verdict.ratios), y, caption, va="center", fontsize=8)
     axes.set_xscale("log")

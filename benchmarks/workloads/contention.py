@@ -154,7 +154,7 @@ def lease(client: Client, trial: Trial) -> Sample:
 
 WORST = "ms, worst wait"
 WATCH, LOCK = ("Redis WATCH, async", "Redis WATCH, blocking"), ("Redis lock, async", "Redis lock, blocking")
-CROWDED = (WATCH[0], "Redis WATCH, one at a time in each process")
+CROWDED = (WATCH[0], "Redis WATCH, with a local lock")
 ROWS = [
     Row(
         "hot-1",
