@@ -15,6 +15,7 @@ from coagent.replica.faults import RETRY, explain
 from coagent_transports.protocol import Transport, TransportError, Trimmed
 
 SNAPSHOT_SEARCHES = 10  # compaction can delete a snapshot between our listing and our reading it
+STALE_SEARCHES = 200  # a cluster's deposed leader lists old blobs for the seconds until it steps down
 
 
 class Listener(Protocol):
@@ -67,7 +68,7 @@ class Follower:
             if state is not None:
                 break
             searches += 1
-            if searches == SNAPSHOT_SEARCHES:
+            if searches >= (SNAPSHOT_SEARCHES if damage else STALE_SEARCHES):
                 raise damage or Damaged("is gone, and no snapshot covers it", position=position + 1)
             await asyncio.sleep(RETRY)
         if position and state.upkeep.voided != self.state.upkeep.voided:

@@ -255,6 +255,21 @@ async def test_a_damaged_snapshot_gives_way_to_the_previous_one(url, workspace):
     assert await read_all(url, workspace) == expected
 
 
+async def test_a_listing_that_is_stale_for_a_while_is_not_taken_for_damage(workspace):
+    url, stale = f"memory://{workspace}", iter(range(15))
+    expected = await filled(url, "default")
+
+    async def opener():
+        async def list_blobs(prefix):
+            return await real(prefix) if next(stale, None) is None else []
+
+        transport = await Wire(url)()
+        real, transport.list_blobs = transport.list_blobs, list_blobs
+        return transport
+
+    assert await read_all(opener) == expected
+
+
 async def test_with_every_snapshot_damaged_one_is_named(workspace):
     url = f"memory://{workspace}"
     await filled(url, workspace)

@@ -14,7 +14,7 @@ from contextlib import aclosing
 
 import pytest
 
-from .protocol import BlobMissing, Entry, Replaced, Transport, TransportError, Trimmed
+from .protocol import BlobMissing, Entry, Replaced, Transport, TransportError, Trimmed, Unreachable
 
 Open = Callable[..., Awaitable[Transport]]
 
@@ -35,7 +35,14 @@ async def read_log(transport: Transport, until: int, position: int = 0, timestam
 async def append_numbers(transport: Transport, count: int) -> list[Entry]:
     """Fill an empty log with entries that hold their own positions."""
     for number in range(1, count + 1):
-        await transport.append(b"%d" % number)
+        for tries_left in reversed(range(100)):
+            try:
+                await transport.append(b"%d" % number)
+                break
+            except Unreachable:  # nothing was stored, as when a new log's leader is not yet known everywhere
+                if not tries_left:
+                    raise
+                await asyncio.sleep(0.1)
     return await read_log(transport, count)
 
 
