@@ -2,6 +2,7 @@
 
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.messages import AIMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, StateGraph, add_messages
@@ -19,6 +20,9 @@ class Plain(TypedDict):
 
 class Delta(TypedDict):
     messages: Annotated[list, DeltaChannel(extend, snapshot_frequency=7)]
+
+
+both_channels = pytest.mark.parametrize("schema", [Plain, Delta])
 
 
 def count(state):
